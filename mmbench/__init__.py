@@ -1,0 +1,54 @@
+"""The public API. Names load on first use, so importing mmbench imports no torch."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mmbench import ops as ops
+    from mmbench.backbones.features import Features as Features
+    from mmbench.backbones.towers import AudioTower as AudioTower
+    from mmbench.backbones.towers import ImageTower as ImageTower
+    from mmbench.backbones.towers import TextTower as TextTower
+    from mmbench.engine.api import ablate as ablate
+    from mmbench.engine.api import evaluate as evaluate
+    from mmbench.errors import MMBenchError as MMBenchError
+    from mmbench.errors import UsageError as UsageError
+    from mmbench.hookspecs import hookimpl as hookimpl
+    from mmbench.options import FitOptions as FitOptions
+    from mmbench.options import MethodOptions as MethodOptions
+    from mmbench.options import Needs as Needs
+    from mmbench.options import TrainingOptions as TrainingOptions
+    from mmbench.specs import Arm as Arm
+    from mmbench.specs import BackboneSpec as BackboneSpec
+    from mmbench.specs import CommandSpec as CommandSpec
+    from mmbench.specs import MethodSpec as MethodSpec
+    from mmbench.specs import TaskSpec as TaskSpec
+    from mmbench.tasks.retrieval.method import Items as Items
+    from mmbench.tasks.retrieval.method import RetrievalBatch as RetrievalBatch
+    from mmbench.tasks.retrieval.method import RetrievalContext as RetrievalContext
+    from mmbench.tasks.retrieval.method import RetrievalData as RetrievalData
+    from mmbench.tasks.retrieval.method import RetrievalMethod as RetrievalMethod
+
+_EXPORTS = {
+    "backbones.features": ["Features"],
+    "backbones.towers": ["AudioTower", "ImageTower", "TextTower"],
+    "engine.api": ["ablate", "evaluate"],
+    "errors": ["MMBenchError", "UsageError"],
+    "hookspecs": ["hookimpl"],
+    "options": ["FitOptions", "MethodOptions", "Needs", "TrainingOptions"],
+    "specs": ["Arm", "BackboneSpec", "CommandSpec", "MethodSpec", "TaskSpec"],
+    "tasks.retrieval.method": ["Items", "RetrievalBatch", "RetrievalContext", "RetrievalData", "RetrievalMethod"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module("mmbench.ops")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'mmbench' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"mmbench.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_MODULE_OF, "ops"])

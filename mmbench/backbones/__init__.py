@@ -1,0 +1,1 @@
+"""Pretrained encoders with their preprocessing, and the cache of their outputs."""

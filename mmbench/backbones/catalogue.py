@@ -1,0 +1,47 @@
+"""The built-in backbones."""
+
+from mmbench.specs import BackboneSpec
+
+BACKBONES = (
+    BackboneSpec(
+        name="siglip",
+        target="mmbench.backbones.pretrained:load_siglip",
+        description="SigLIP: text and pictures",
+        towers=("text", "image"),
+        model_type="siglip",
+        default_model="google/siglip-base-patch16-224",
+    ),
+    BackboneSpec(
+        name="clip",
+        target="mmbench.backbones.pretrained:load_clip",
+        description="CLIP: text and pictures",
+        towers=("text", "image"),
+        model_type="clip",
+        default_model="openai/clip-vit-base-patch16",
+    ),
+    BackboneSpec(
+        name="clap",
+        target="mmbench.backbones.pretrained:load_clap",
+        description="CLAP: text and sound",
+        towers=("text", "audio"),
+        model_type="clap",
+        default_model="laion/clap-htsat-unfused",
+    ),
+    BackboneSpec(
+        name="whisper",
+        target="mmbench.backbones.pretrained:load_whisper",
+        description="Whisper's encoder: sound only, beside another backbone",
+        towers=("audio",),
+        model_type="whisper",
+        default_model="openai/whisper-tiny",
+    ),
+    BackboneSpec(
+        name="tiny",
+        target="mmbench.backbones.tiny:load_tiny",
+        description="Small towers without pretrained weights, which train from scratch",
+        towers=("text", "image", "audio"),
+    ),
+)
+
+# The model that supplies a tower which the chosen backbone lacks.
+STAND_INS = {"image": "siglip", "audio": "whisper"}

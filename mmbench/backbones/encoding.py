@@ -1,0 +1,65 @@
+"""From inputs to features. Frozen and trainable towers go through the same two steps."""
+
+import random
+from collections.abc import Sequence
+
+import torch
+from torch.nn.functional import normalize
+from torch.nn.utils.rnn import pad_sequence
+
+from mmbench.backbones.features import Features
+from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
+from mmbench.media.audio import read_sound
+from mmbench.media.image import augment, read_image
+from mmbench.media.sampling import Sampling, segment_indices
+from mmbench.media.sources import Source
+from mmbench.media.video import read_frames
+from mmbench.ops import pool_tokens
+
+
+def effective_view(source: Source, view: int) -> int:
+    """View 0 is the plain input. Only pictures have others."""
+    return view if source.kind in ("image", "video") else 0
+
+
+def read_parts(tower: Tower, source: Source, sampling: Sampling, view: int = 0) -> list[Part]:
+    """Decode and preprocess one input. A view is keyed by the file's content, never by its batch."""
+    if isinstance(tower, TextTower):
+        return [tower.prepare(source.text)]
+    assert source.path is not None
+    if isinstance(tower, AudioTower):
+        sound = read_sound(source.path, tower.sample_rate, sampling.max_seconds)
+        # Codecs pad the end by a few milliseconds, which must not count as a window of its own.
+        count = max(1, -(-(len(sound) - tower.sample_rate // 4) // tower.window))
+        chosen = sorted(set(segment_indices(count, sampling.audio_windows)))
+        return [tower.prepare(sound[index * tower.window : (index + 1) * tower.window]) for index in chosen]
+    assert isinstance(tower, ImageTower)
+    rng = random.Random(f"{source.content} {view}") if view else None
+    if source.kind == "video":
+        pictures = read_frames(source.path, lambda times: sampling.frame_indices(times, rng))
+    else:
+        pictures = [read_image(source.path)]
+    return [tower.prepare(picture, sampling.resize) for picture in (augment(pictures, rng) if rng else pictures)]
+
+
+def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, device: torch.device) -> Features:
+    """Each input's vector is the normalised mean of its parts' unit vectors. One with no parts is absent."""
+    counts = [len(parts) for parts in inputs]
+    present = torch.tensor(counts, device=device) > 0
+    pooled = torch.zeros(len(inputs), tower.width, device=device)
+    if not (flat := [part for parts in inputs for part in parts]):
+        if not tokens:
+            return Features(pooled, present)
+        blank = pooled.new_zeros(len(inputs), tokens, tower.token_width)
+        return Features(pooled, present, blank, blank[..., 0].bool())
+    lengths = torch.tensor([part.length for part in flat], device=device)
+    vectors, states, mask = tower(tower.collate(flat).to(device), lengths)
+    with torch.autocast(device.type, enabled=False):
+        owner = torch.arange(len(inputs)).repeat_interleave(torch.tensor(counts)).to(device)
+        pooled = normalize(pooled.index_add(0, owner, normalize(vectors.float(), dim=1)), dim=1)
+        if not tokens:
+            return Features(pooled, present)
+        if mask is None:
+            mask = torch.ones(states.shape[:2], dtype=torch.bool, device=device)
+        states, mask = (pad_sequence(t.split(counts), batch_first=True).flatten(1, 2) for t in (states.float(), mask))
+        return Features(pooled, present, *pool_tokens(states, mask, tokens))

@@ -1,0 +1,159 @@
+"""Frozen towers: each distinct input is encoded once, for all methods, seeds and later commands."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import torch
+
+from mmbench.backbones.cache import FeatureCache
+from mmbench.backbones.columns import Sources
+from mmbench.backbones.encoding import effective_view, encode_parts, read_parts
+from mmbench.backbones.features import Features
+from mmbench.backbones.resolve import Backbone, Checkpoint
+from mmbench.backbones.towers import Tower
+from mmbench.console import progress
+from mmbench.errors import MMBenchError
+from mmbench.media.sampling import Sampling
+from mmbench.media.sources import TOWER_OF, Kind, Source
+from mmbench.prefetch import prefetch
+from mmbench.runtime import Runtime
+from mmbench.storage.hashing import digest
+
+# A crash costs at most this much work.
+_FLUSH_SECONDS, _FLUSH_ROWS = 15, 4096
+
+
+def inputs_per_batch(kind: Kind, sampling: Sampling, runtime: Runtime) -> int:
+    """On a CPU small batches are fastest, since their activations stay in cache."""
+    parts = {"text": 32, "image": 8, "video": 8, "audio": 4}[kind] * (1 if runtime.on_cpu else 32)
+    return max(1, parts // {"video": sampling.frames, "audio": sampling.audio_windows}.get(kind, 1))
+
+
+def _key(source: Source, view: int) -> str:
+    return digest(source.content, effective_view(source, view))
+
+
+class FrozenEncoder:
+    def __init__(self, backbone: Backbone, sampling: Sampling, runtime: Runtime) -> None:
+        self.backbone, self.sampling, self.runtime = backbone, sampling, runtime
+        self._towers: dict[Checkpoint, dict[str, Tower]] = {}
+        self._caches: dict[tuple[Kind, int], FeatureCache] = {}
+
+    def encode(self, label: str, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> None:
+        """Put `sources` in the cache. The model is loaded only if some are not there yet."""
+        work = {_key(source, view): (source, view) for source in sources if source for view in range(views)}
+
+        def missing() -> list[str]:
+            absent = {key for size in {0, tokens} for key in self._cache(kind, size).missing(list(work))}
+            # Texts of like length share a batch, which saves padding.
+            return sorted(absent, key=lambda key: (len(work[key][0].text), key))
+
+        if self.runtime.processes > 1:
+            agreed = self.runtime.from_main(missing())
+            self._encode(label, kind, {key: work[key] for key in self.runtime.share(agreed)}, tokens)
+            self.runtime.accelerator.wait_for_everyone()
+        # With several processes, anything still missing lies in another machine's cache.
+        self._encode(label, kind, {key: work[key] for key in missing()}, tokens)
+
+    def column(self, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> "FrozenColumn":
+        """The features of inputs that `encode` has seen."""
+        keys = [[source and _key(source, view) for source in sources] for view in range(views)]
+        return FrozenColumn(keys, self._cache(kind, 0), self._cache(kind, tokens) if tokens else None, self.runtime)
+
+    def unload(self) -> None:
+        self._towers.clear()
+
+    def _cache(self, kind: Kind, tokens: int) -> FeatureCache:
+        if (kind, tokens) not in self._caches:
+            checkpoint = self.backbone.provider(TOWER_OF[kind])
+            settings = {
+                "revision": checkpoint.revision,
+                "input": kind,
+                "preprocessing": self.sampling.relevant_to(kind),
+                "precision": self.runtime.precision,
+                "output": f"{tokens} tokens" if tokens else "pooled",
+            }
+            self._caches[kind, tokens] = FeatureCache(checkpoint.name, settings)
+        return self._caches[kind, tokens]
+
+    def _tower(self, kind: Kind) -> Tower:
+        checkpoint = self.backbone.provider(TOWER_OF[kind])
+        if checkpoint not in self._towers:
+            # A backbone without weights must give the same features every time, and no seed may notice the load.
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)
+                self._towers[checkpoint] = checkpoint.spec.load()(checkpoint.folder, self.runtime.dtype)
+        return self._towers[checkpoint][TOWER_OF[kind]].to(self.runtime.device).eval()
+
+    def _encode(self, label: str, kind: Kind, work: Mapping[str, tuple[Source, int]], tokens: int) -> None:
+        if not work:
+            return
+        tower, keys = self._tower(kind), list(work)
+        size = inputs_per_batch(kind, self.sampling, self.runtime)
+        decoded = prefetch(
+            lambda job: read_parts(tower, job[0], self.sampling, job[1]), work.values(), self.runtime.decoders, 2 * size
+        )
+        unsaved: list[Features] = []
+        truncated: list[bool] = []
+        saved, saved_at = 0, time.monotonic()
+
+        def flush() -> None:
+            nonlocal saved, saved_at
+            if unsaved:
+                features, start = Features.join(unsaved), saved
+                unsaved.clear()
+                saved, saved_at = start + len(features), time.monotonic()
+                self._store(kind, keys[start:saved], features.to("cpu"), truncated[start:saved], tokens)
+
+        # Pretrained weights are already in the low precision, which is faster than casting at every layer.
+        with progress(f"Encoding {label} ({len(keys):,})", len(keys)) as advance, torch.no_grad():
+            try:
+                while batch := list(islice(decoded, size)):
+                    truncated += [parts[0].truncated for parts in batch]
+                    with self.runtime.autocast():
+                        unsaved.append(encode_parts(tower, batch, tokens, self.runtime.device))
+                    advance(len(batch))
+                    if time.monotonic() - saved_at > _FLUSH_SECONDS or len(truncated) - saved >= _FLUSH_ROWS:
+                        flush()
+            finally:
+                flush()  # keep the finished work on Ctrl-C or a broken file
+
+    def _store(self, kind: Kind, keys: list[str], features: Features, truncated: list[bool], tokens: int) -> None:
+        if not features.pooled.isfinite().all():
+            raise MMBenchError(f"The backbone gave non-finite {kind} features. Try --set backbone.precision=fp32.")
+        absent = set(self._cache(kind, 0).missing(keys))
+        if rows := [row for row, key in enumerate(keys) if key in absent]:
+            pooled = {"pooled": features.pooled[rows], "truncated": torch.tensor(truncated)[rows]}
+            self._cache(kind, 0).put([keys[row] for row in rows], pooled)
+        if features.tokens is not None and features.token_mask is not None:
+            states = {"tokens": features.tokens.to(self.runtime.dtype), "token_mask": features.token_mask}
+            self._cache(kind, tokens).put(keys, states)
+
+
+class FrozenColumn:
+    """Pooled features are held in memory. Tokens stay on disk until a batch wants them."""
+
+    def __init__(
+        self, keys: list[list[str | None]], pooled: FeatureCache, tokens: FeatureCache | None, runtime: Runtime
+    ) -> None:
+        self._keys, self._tokens, self._device = keys, tokens, runtime.device
+        present = torch.tensor([key is not None for key in keys[0]])
+        stored = [pooled.get(view) for view in keys]
+        self._views = [Features(view["pooled"], present) for view in stored]
+        self._truncated = int(stored[0]["truncated"].sum())
+
+    def load(self, rows: Sequence[int], view: int = 0) -> Features:
+        view %= len(self._views)
+        features = self._views[view][torch.tensor(rows)]
+        if self._tokens is None:
+            return features
+        stored = self._tokens.get([self._keys[view][row] for row in rows])
+        return replace(features, tokens=stored["tokens"].float(), token_mask=stored["token_mask"])
+
+    def encode(self, loaded: Features) -> Features:
+        return loaded.to(self._device)
+
+    def truncated(self) -> int:
+        return self._truncated

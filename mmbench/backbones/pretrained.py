@@ -1,0 +1,195 @@
+"""SigLIP, CLIP, CLAP and Whisper's encoder, through transformers."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower, masked_mean, prefix_mask
+from mmbench.errors import UsageError, some_of
+
+_PROJECTIONS = ("q_proj", "v_proj", "query", "value")
+# Fast tokenisers keep their truncation setting as shared state.
+_TOKENISING = threading.Lock()
+
+
+class Text(TextTower):
+    lora_targets = _PROJECTIONS
+
+    def __init__(self, model: Any, projection: nn.Module, width: int, tokenizer: Any, max_length: int) -> None:
+        super().__init__()
+        self.model, self.projection, self.tokenizer, self.max_length = model, projection, tokenizer, max_length
+        self.width, self.token_width, self.pad_id = width, model.config.hidden_size, tokenizer.pad_token_id
+
+    def prepare(self, text: str) -> Part:
+        with _TOKENISING:
+            ids = self.tokenizer(text, verbose=False)["input_ids"]
+            if truncated := len(ids) > self.max_length:
+                ids = self.tokenizer(text, truncation=True, max_length=self.max_length)["input_ids"]
+        return Part(torch.tensor(ids), len(ids), truncated)
+
+    def attention_mask(self, mask: Tensor) -> Tensor | None:
+        return mask
+
+    def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        mask = prefix_mask(lengths, values.shape[1])
+        output = self.model(input_ids=values, attention_mask=self.attention_mask(mask))
+        return self.projection(output.pooler_output), output.last_hidden_state, mask
+
+
+class SiglipText(Text):
+    """SigLIP was trained on full-length padding with no mask, and pools at the last position."""
+
+    def collate(self, parts: Sequence[Part]) -> Tensor:
+        ids = super().collate(parts)
+        return nn.functional.pad(ids, (0, self.max_length - ids.shape[1]), value=self.pad_id)
+
+    def attention_mask(self, mask: Tensor) -> None:
+        return None
+
+
+class Vision(ImageTower):
+    lora_targets = _PROJECTIONS
+
+    def __init__(self, model: Any, projection: nn.Module, width: int, processor: Any) -> None:
+        side = model.config.image_size
+        short_side = processor.size.get("shortest_edge")
+        resample = Image.Resampling(int(processor.resample))
+        super().__init__((side, side), processor.image_mean, processor.image_std, short_side, resample)
+        self.model, self.projection = model, projection
+        self.width, self.token_width = width, model.config.hidden_size
+
+    def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        output = self.model(pixel_values=self.normalise(values).to(self.model.dtype))
+        return self.projection(output.pooler_output), output.last_hidden_state, None
+
+
+class WhisperAudio(AudioTower):
+    """The mean of the encoder's states over the real sound, leaving out the padding to 30 s."""
+
+    lora_targets = _PROJECTIONS
+
+    def __init__(self, model: Any, extractor: Any) -> None:
+        super().__init__()
+        self.model, self.extractor = model, extractor
+        self.width = self.token_width = model.config.d_model
+        self.sample_rate, self.window = extractor.sampling_rate, extractor.n_samples
+
+    def prepare(self, sound: np.ndarray) -> Part:
+        mel = self.extractor(sound, sampling_rate=self.sample_rate, return_tensors="pt")["input_features"][0]
+        return Part(mel, math.ceil(len(sound) / self.window * self.model.config.max_source_positions))
+
+    def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        tokens = self.model(values.to(self.model.dtype)).last_hidden_state
+        mask = prefix_mask(lengths, tokens.shape[1])
+        return masked_mean(tokens, mask), tokens, mask
+
+
+class ClapAudio(AudioTower):
+    lora_targets = _PROJECTIONS
+
+    def __init__(self, model: Any, projection: nn.Module, width: int, extractor: Any) -> None:
+        super().__init__()
+        self.model, self.projection, self.extractor = model, projection, extractor
+        self.width, self.token_width = width, model.config.hidden_size
+        self.sample_rate, self.window = extractor.sampling_rate, extractor.nb_max_samples
+
+    def prepare(self, sound: np.ndarray) -> Part:
+        # A window never needs cutting, so the extractor's random crop is never taken.
+        layout = "fusion" if self.model.config.enable_fusion else "rand_trunc"
+        mel = self.extractor(sound, truncation=layout, sampling_rate=self.sample_rate, return_tensors="pt")
+        return Part(mel["input_features"][0].float())
+
+    def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        is_longer = torch.zeros(len(values), 1, dtype=torch.bool, device=values.device)
+        output = self.model(input_features=values.to(self.model.dtype), is_longer=is_longer)
+        # The last state is (P, width, frequency, time).
+        return self.projection(output.pooler_output), output.last_hidden_state.mean(dim=2).mT, None
+
+
+def load_siglip(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
+    with _loading(folder):
+        model = _model(transformers.SiglipModel, folder, dtype)
+        text, vision = model.config.text_config, model.config.vision_config
+        return {
+            "text": SiglipText(
+                model.text_model, nn.Identity(), text.projection_size, _tokenizer(folder), text.max_position_embeddings
+            ),
+            "image": Vision(model.vision_model, nn.Identity(), vision.hidden_size, _image_processor(folder)),
+        }
+
+
+def load_clip(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
+    with _loading(folder):
+        model = _model(transformers.CLIPModel, folder, dtype)
+        width, positions = model.config.projection_dim, model.config.text_config.max_position_embeddings
+        return {
+            "text": Text(model.text_model, model.text_projection, width, _tokenizer(folder), positions),
+            "image": Vision(model.vision_model, model.visual_projection, width, _image_processor(folder)),
+        }
+
+
+def load_clap(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
+    with _loading(folder):
+        model = _model(transformers.ClapModel, folder, dtype)
+        width, text = model.config.projection_dim, model.config.text_config
+        positions = text.max_position_embeddings - text.pad_token_id - 1  # RoBERTa counts on from the pad id
+        extractor = transformers.ClapFeatureExtractor.from_pretrained(folder)
+        return {
+            "text": Text(model.text_model, model.text_projection, width, _tokenizer(folder), positions),
+            "audio": ClapAudio(model.audio_model, model.audio_projection, width, extractor),
+        }
+
+
+def load_whisper(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
+    with _loading(folder):
+        encoder = _model(transformers.WhisperModel, folder, dtype).encoder
+        return {"audio": WhisperAudio(encoder, transformers.WhisperFeatureExtractor.from_pretrained(folder))}
+
+
+def _model(model_class: Any, folder: Path, dtype: torch.dtype) -> Any:
+    model, report = model_class.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    if report["missing_keys"]:
+        raise ValueError(f"these weights are absent and would be random: {some_of(sorted(report['missing_keys']), 3)}")
+    return model
+
+
+def _tokenizer(folder: Path) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # Without its files, transformers builds a tokeniser that maps every word to one token.
+    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
+        raise ValueError("its tokeniser files are absent")
+    return tokenizer
+
+
+def _image_processor(folder: Path) -> Any:
+    return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+
+
+@contextmanager
+def _loading(folder: Path) -> Iterator[None]:
+    """Keep transformers quiet, and name the folder if it cannot be loaded."""
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+        raise UsageError(
+            f"Cannot load the model in {folder}: {str(error).strip()[:300]}\n"
+            "The folder needs what `save_pretrained` writes for both the model and its processor."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

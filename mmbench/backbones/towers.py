@@ -1,0 +1,97 @@
+"""A tower is one encoder together with its preprocessing, so the two cannot drift apart.
+
+It encodes *parts*: one text, one frame, or one window of sound. A clip is a list of parts.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+
+class Part(NamedTuple):
+    values: Tensor
+    length: int = 0  # how much of `values` is not padding, in the tower's own unit
+    truncated: bool = False
+
+
+class Tower(nn.Module):
+    width: int  # of the pooled vector
+    token_width: int
+    lora_targets: tuple[str, ...] = ()  # names of the linear layers that LoRA adapts
+
+    def collate(self, parts: Sequence[Part]) -> Tensor:
+        return torch.stack([part.values for part in parts])
+
+    def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return pooled vectors (P, width), tokens (P, L, token_width) and a mask (P, L), or None for all."""
+        raise NotImplementedError
+
+
+class TextTower(Tower):
+    pad_id: int = 0
+
+    def prepare(self, text: str) -> Part:
+        """Token ids, cut to what the model holds."""
+        raise NotImplementedError
+
+    def collate(self, parts: Sequence[Part]) -> Tensor:
+        return pad_sequence([part.values for part in parts], batch_first=True, padding_value=self.pad_id)
+
+
+class AudioTower(Tower):
+    sample_rate: int
+    window: int  # samples that one part holds
+
+    def prepare(self, sound: np.ndarray) -> Part:
+        """The model's input for at most `window` samples of mono sound."""
+        raise NotImplementedError
+
+
+class ImageTower(Tower):
+    """Parts stay 8-bit until they reach the device; `forward` starts with `normalise`."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        size: tuple[int, int],
+        mean: Sequence[float],
+        std: Sequence[float],
+        short_side: int | None = None,
+        resample: Image.Resampling = Image.Resampling.BICUBIC,
+    ) -> None:
+        """`size` is (width, height). With `short_side` the model expects a centre crop, otherwise a squash."""
+        super().__init__()
+        self.size, self.short_side, self.resample = size, short_side, resample
+        self.register_buffer("mean", torch.tensor(mean)[:, None, None] * 255, persistent=False)
+        self.register_buffer("std", torch.tensor(std)[:, None, None] * 255, persistent=False)
+
+    def prepare(self, picture: Image.Image, resize: str = "backbone") -> Part:
+        if resize == "squash" or (resize == "backbone" and self.short_side is None):
+            picture = picture.resize(self.size, self.resample)
+        else:
+            side, shortest = self.short_side or max(self.size), min(picture.size)
+            picture = picture.resize(
+                (picture.width * side // shortest, picture.height * side // shortest), self.resample
+            )
+            left, top = (picture.width - self.size[0]) // 2, (picture.height - self.size[1]) // 2
+            picture = picture.crop((left, top, left + self.size[0], top + self.size[1]))
+        return Part(torch.from_numpy(np.array(picture)))
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """(P, H, W, 3) bytes to (P, 3, H, W) floats."""
+        return (pixels.permute(0, 3, 1, 2) - self.mean) / self.std
+
+
+def prefix_mask(lengths: Tensor, size: int) -> Tensor:
+    return torch.arange(size, device=lengths.device) < lengths[:, None]
+
+
+def masked_mean(tokens: Tensor, mask: Tensor) -> Tensor:
+    return (tokens.float() * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)

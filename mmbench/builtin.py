@@ -1,0 +1,32 @@
+"""The core's own tasks, backbones and commands, offered through the same hooks as anyone's."""
+
+from collections.abc import Iterable
+
+from mmbench.backbones.catalogue import BACKBONES
+from mmbench.hookspecs import hookimpl
+from mmbench.specs import BackboneSpec, CommandSpec, TaskSpec
+from mmbench.tasks.retrieval.catalogue import TASKS
+
+_COMMANDS = {
+    "eval": "Train and score methods on a task.",
+    "ablate": "Run a method beside all its controls.",
+    "leaderboard": "Print the stored results.",
+    "list": "List methods, tasks and backbones, or one's options.",
+    "cache": "Show or clear the cache.",
+}
+
+
+@hookimpl
+def mmbench_tasks() -> Iterable[TaskSpec]:
+    return TASKS
+
+
+@hookimpl
+def mmbench_backbones() -> Iterable[BackboneSpec]:
+    return BACKBONES
+
+
+@hookimpl
+def mmbench_commands() -> Iterable[CommandSpec]:
+    for name, description in _COMMANDS.items():
+        yield CommandSpec(name=name, target=f"mmbench.cli.{name}_command:command", description=description)

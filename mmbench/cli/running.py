@@ -1,0 +1,68 @@
+"""The options and the work that `eval` and `ablate` share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from mmbench.console import is_main_process, launched_processes
+
+_EPILOG = """\b
+Common settings:
+  --set task.frames=2                   frames a clip
+  --set task.modalities=video,audio     what stands for an item
+  --set task.annotations=FOLDER         other splits of the same clips
+  --set method.tuning=lora              zero-shot, heads, lora or full
+  --set backbone.precision=fp32
+`mmbench list tasks NAME` and `mmbench list methods NAME` show them all."""
+
+
+def _seeds(ctx: click.Context, parameter: click.Parameter, text: str) -> list[int]:
+    try:
+        return [int(seed) for seed in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list such as 0,1,2.") from None
+
+
+def _settings(ctx: click.Context, parameter: click.Parameter, pairs: Sequence[str]) -> dict[str, str | None]:
+    settings: dict[str, str | None] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{pair!r} has no value. Write it as task.frames=2.")
+        settings[key.strip()] = None if value.lower() in ("none", "null") else value
+    return settings
+
+
+def running_command(name: str, description: str, with_arms: bool) -> click.Command:
+    @click.command(name, help=description, epilog=_EPILOG)
+    @click.option("--method", "methods", multiple=True, required=True, help="A method or method:arm. May be repeated.")
+    @click.option("--task", required=True, help="See `mmbench list tasks`.")
+    @click.option("--data", metavar="PATH", help="The dataset. Default: $MMBENCH_DATA/TASK, else the hub.")
+    @click.option("--backbone", metavar="ID", help="A name, hub id or folder. Default: siglip, or tiny for demo tasks.")
+    @click.option("--seeds", default="0,1,2", show_default=True, callback=_seeds)
+    @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings, help="May be repeated.")
+    @click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial.")
+    @click.option("--processes", type=click.IntRange(1, 64), default=1, metavar="N", help="Processes on this machine.")
+    @click.option("--db", metavar="PATH", help="The results database. Default: $MMBENCH_DB, else mmbench.db.")
+    @click.option("--force", is_flag=True, help="Repeat runs that are already stored.")
+    @click.option("--json", "as_json", is_flag=True, help="Print the rows as JSON.")
+    def command(processes: int, as_json: bool, **arguments: Any) -> None:
+        # Imported here so that --help needs no database library.
+        from mmbench.cli.launch import run_on_processes
+        from mmbench.engine.api import complete
+        from mmbench.engine.plan import Request, make_plan
+        from mmbench.leaderboard import formats, tables
+
+        plan = make_plan(Request(**arguments, with_arms=with_arms))
+        if processes > 1 and launched_processes() == 1 and plan.pending():
+            raise SystemExit(run_on_processes(processes))
+        rows = complete(plan)
+        if not is_main_process():
+            return
+        if as_json:
+            click.echo(formats.as_json(rows))
+        else:
+            formats.print_tables(tables.result_tables(rows) + (tables.diagnostic_tables(rows) if with_arms else []))
+
+    return command

@@ -1,0 +1,38 @@
+"""Notes and progress bars. They go to standard error, and only the main process shows them."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+
+
+def is_main_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def launched_processes() -> int:
+    """How many processes `accelerate launch` or torchrun started for this command."""
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=not is_main_process())
+
+
+def note(message: str) -> None:
+    _console.print(message, soft_wrap=True)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar. Without a terminal, the label is printed once."""
+    if not (_console.is_terminal or _console.is_jupyter):
+        note(label)
+        yield lambda _: None
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=_console, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda steps: bar.advance(task, steps)

@@ -1,0 +1,102 @@
+"""Turns what the user named into methods with validated options."""
+
+import dataclasses
+import importlib.util
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmbench.errors import UsageError, unknown
+from mmbench.options import FitOptions, MethodOptions, TrainingOptions
+from mmbench.registry import Registry
+from mmbench.specs import Arm, MethodSpec
+from mmbench.storage.hashing import digest, file_digests
+
+MethodLike = str | type | MethodSpec
+
+
+@dataclass(frozen=True)
+class Choice:
+    spec: MethodSpec
+    arm: Arm | None = None
+    optional: bool = False  # an arm that `ablate` added, and may leave out if it cannot run
+
+    @property
+    def name(self) -> str:
+        return f"{self.spec.name}:{self.arm.name}" if self.arm else self.spec.name
+
+    def options(self, settings: Mapping[str, Any]) -> MethodOptions:
+        """The arm's options, with those of the user's settings that this method has."""
+        options_class = self.spec.options
+        own = {key: value for key, value in settings.items() if key in options_class.model_fields}
+        asked = options_class.parse("method", own)
+        options = options_class.parse("method", own | dict(self.arm.options if self.arm else {}))
+        for key in own:
+            if getattr(asked, key) != getattr(options, key):
+                raise UsageError(f"{self.name} fixes method.{key} at {getattr(options, key)}, so it cannot be set.")
+        return options
+
+
+def choose(methods: Sequence[MethodLike], family: str, registry: Registry, with_arms: bool) -> list[Choice]:
+    choices: dict[str, Choice] = {}
+    for method in methods:
+        choice = _choice(method, family, registry)
+        arms = [Choice(choice.spec, arm, optional=True) for arm in choice.spec.arms if with_arms and not choice.arm]
+        for each in (choice, *arms):
+            if choices.setdefault(each.name, each).spec.target != each.spec.target:
+                raise UsageError(f"Two different methods are called {each.name!r}. Rename one.")
+    if not choices:
+        raise UsageError("Name at least one method.")
+    return list(choices.values())
+
+
+def check_settings(choices: Sequence[Choice], settings: Mapping[str, Any]) -> None:
+    """A setting goes to every chosen method that has that option. At least one must."""
+    known = {key for choice in choices for key in choice.spec.options.model_fields}
+    for key in settings:
+        if key not in known:
+            raise unknown("option", f"method.{key}", (f"method.{name}" for name in known))
+
+
+def source_hash(spec: MethodSpec) -> str:
+    """A hash of the plugin's code, found without importing it."""
+    if not isinstance(spec.target, str):
+        # A class may depend on anything in its notebook, so none of its earlier runs can be trusted.
+        return f"unpackaged-{uuid.uuid4().hex}"
+    package = importlib.util.find_spec(spec.target.partition(":")[0].partition(".")[0])
+    if package is None:
+        raise UsageError(f"Cannot find {spec.target}, the code of {spec.name!r}. Repair its plugin.")
+    files = {
+        path: path.relative_to(folder).as_posix()
+        for folder in package.submodule_search_locations or ()
+        for path in Path(folder).rglob("*.py")
+    } or {Path(package.origin or ""): ""}
+    return digest(spec.target, sorted((files[path], value) for path, value in file_digests(files).items()))
+
+
+def _choice(method: MethodLike, family: str, registry: Registry) -> Choice:
+    if isinstance(method, str):
+        name, colon, arm = method.partition(":")
+        spec = registry.method(name, family)
+        arms = {each.name: each for each in spec.arms}
+        if colon and arm not in arms:
+            raise unknown("arm", method, (f"{name}:{each}" for each in arms))
+        return Choice(spec, arms.get(arm))
+    spec = method if isinstance(method, MethodSpec) else _spec_of_class(method)
+    if spec.family != family:
+        raise UsageError(f"{spec.name!r} is a {spec.family} method, but this is a {family} task.")
+    return Choice(spec)
+
+
+def _spec_of_class(method: Any) -> MethodSpec:
+    if not (isinstance(method, type) and hasattr(method, "family") and hasattr(method, "defines")):
+        raise UsageError(
+            f"{method!r} is not a method. Pass a name, a MethodSpec, or a subclass of RetrievalMethod: "
+            "the class itself, since every seed builds its own instance."
+        )
+    options = TrainingOptions if method.defines("loss") else FitOptions if method.defines("fit") else MethodOptions
+    spec = MethodSpec(name=method.__name__, family=method.family, target=method, options=options)
+    # Nothing says that this class draws no random numbers, so every seed runs.
+    return dataclasses.replace(spec, deterministic=False)

@@ -1,0 +1,115 @@
+"""What a task family gives the engine: a `Task` for planning, and a `Session` of `Trial`s for running."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from mmbench.backbones.resolve import Backbone
+    from mmbench.engine.method import Method
+    from mmbench.leaderboard.records import Protocol, Scores
+    from mmbench.options import MethodOptions, Needs, Tuning
+    from mmbench.runtime import Runtime
+    from mmbench.specs import TaskSpec
+
+
+@dataclass(frozen=True)
+class Budget:
+    epochs: int
+    batch_size: int
+    select: Literal["best", "last"]
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How a result came about within its protocol. These are shown with each row."""
+
+    backbone: str
+    revision: str
+    encoders: Mapping[str, Mapping[str, str]]  # towers that come from another model
+    precision: str  # as asked for; each run records what `auto` chose
+    tuning: Tuning
+    modalities: Sequence[str]
+    preprocessing: Mapping[str, Any]
+    rerank: int
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scores: Mapping[str, Scores]
+    diagnostics: Mapping[str, float]
+
+
+class Task(ABC):
+    """Owns the data, its splits, the metrics and the budget. Nothing before `session` may import torch."""
+
+    def __init__(self, spec: TaskSpec, options: Any, data: Path | None, limit: int | None) -> None:
+        self.spec, self.options, self.limit = spec, options, limit
+        self.notes: list[str] = []  # what the user should know about this data; shown, and stored with each run
+
+    def note(self, message: str) -> None:
+        if message not in self.notes:
+            self.notes.append(message)
+
+    @property
+    @abstractmethod
+    def budget(self) -> Budget | None:
+        """None if there is no training data."""
+
+    @abstractmethod
+    def inputs(self, backbone: Backbone, tuning: Tuning) -> tuple[dict[str, str], dict[str, Any]]:
+        """The modalities that a method so tuned receives, each with its tower, and their preprocessing."""
+
+    @abstractmethod
+    def protocol(self, conditions: Sequence[Conditions]) -> Protocol:
+        """Check the data that runs under these conditions will read, and fingerprint it."""
+
+    @abstractmethod
+    def session(self, runtime: Runtime, backbone: Backbone, wanted: Sequence[tuple[Conditions, Needs]]) -> Session:
+        """Prepare what the pending runs share, such as frozen features."""
+
+
+class Session(ABC):
+    @abstractmethod
+    def trial(self, method: type[Method], options: MethodOptions, conditions: Conditions, seed: int) -> Trial:
+        """Build an untrained model. The engine has just seeded every generator."""
+
+
+class Trial(ABC):
+    """One method with one seed on one task."""
+
+    method: Method
+    towers: nn.Module  # those that train with the method; empty if all are frozen
+    model: nn.Module  # holds both; called with a batch, it returns the loss
+
+    @property
+    @abstractmethod
+    def steps_per_epoch(self) -> int: ...
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Let the method look at its data before training."""
+
+    @abstractmethod
+    def fit(self) -> None:
+        """Call the method's own `fit`."""
+
+    @abstractmethod
+    def batches(self, epoch: int) -> Iterator[Any]:
+        """This process's share of each batch. The order depends on the seed and the epoch alone."""
+
+    @abstractmethod
+    def validate(self) -> float:
+        """The score that selects an epoch. Higher is better."""
+
+    @abstractmethod
+    def test(self) -> Outcome: ...

@@ -1,0 +1,52 @@
+"""The base of every method. It holds a model and a loss, and no device, process, checkpoint or metric code."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+
+
+class Method(nn.Module):
+    """Define `loss` to be trained by the engine's loop, `fit` to train yourself, or neither."""
+
+    def __init__(self, options: Any) -> None:
+        super().__init__()
+        self.options = options
+
+    def loss(self, batch: Any) -> Tensor:
+        raise NotImplementedError
+
+    def fit(self, train: Any, validation: Any) -> None:
+        raise NotImplementedError
+
+    def optimizer(self, tower_parameters: Sequence[nn.Parameter], steps: int) -> tuple[Optimizer, LRScheduler]:
+        """AdamW with a linear warm-up and decay. The schedule is stepped after every batch."""
+        options = self.options
+        groups = [
+            {"params": chosen, "lr": rate, "weight_decay": options.weight_decay if matrices else 0.0}
+            for parameters, rate in ((list(self.parameters()), options.lr), (tower_parameters, options.encoder_lr))
+            for matrices in (True, False)
+            if (chosen := [p for p in parameters if p.requires_grad and (p.ndim > 1) == matrices])
+        ]
+        optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+        rising = round(options.warmup * steps)
+        return optimizer, LambdaLR(
+            optimizer, lambda i: min((i + 1) / (rising + 1), (steps - i) / max(1, steps - rising))
+        )
+
+    def after_step(self) -> None:
+        """Called after each optimiser step, without gradients."""
+
+    def after_epoch(self, epoch: int) -> None:
+        """Called after each epoch, counted from 1, before validation."""
+
+    def finalize(self) -> None:
+        """Called once the selected weights are back in place."""
+
+    @classmethod
+    def defines(cls, name: str) -> bool:
+        """Whether a subclass has a version of its own of `loss` or `fit`."""
+        return getattr(cls, name) is not getattr(Method, name)

@@ -1,0 +1,55 @@
+"""What a run cost, and what it ran on."""
+
+import platform
+import threading
+from importlib.metadata import version
+from typing import Any, Self
+
+import psutil
+import torch
+
+from mmbench.runtime import Runtime
+
+_PACKAGES = ("mmbench", "torch", "transformers", "accelerate", "peft", "av", "pillow", "numpy")
+
+
+def package_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+
+
+def hardware(runtime: Runtime) -> dict[str, Any]:
+    return {
+        "device": torch.cuda.get_device_name(runtime.device) if runtime.device.type == "cuda" else runtime.device.type,
+        "cpu": torch.cpu.get_capabilities().get("cpu_name") or platform.machine(),
+        "threads": torch.get_num_threads(),
+        "processes": runtime.processes,
+    }
+
+
+class PeakMemory:
+    """The most memory held inside a block. The system keeps only a lifetime peak, so the host is sampled."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.peaks = {"host": 0}
+        self._device = device
+        self._done = threading.Event()
+        self._sampler = threading.Thread(target=self._sample, daemon=True)
+
+    def __enter__(self) -> Self:
+        if self._device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self._device)
+        self._sampler.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._sampler.join()
+        if self._device.type == "cuda":
+            self.peaks["device"] = torch.cuda.max_memory_allocated(self._device)
+
+    def _sample(self) -> None:
+        process = psutil.Process()
+        while True:
+            self.peaks["host"] = max(self.peaks["host"], process.memory_info().rss)
+            if self._done.wait(0.05):
+                return

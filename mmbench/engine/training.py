@@ -1,0 +1,67 @@
+"""The one training loop."""
+
+import math
+from typing import Any
+
+import torch
+
+from mmbench.console import progress
+from mmbench.engine import weights
+from mmbench.engine.interfaces import Budget, Trial
+from mmbench.errors import MMBenchError, UsageError
+from mmbench.runtime import Runtime
+
+
+def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[str, Any]:
+    """Leave the selected weights in the trial's model, and return what happened on the way."""
+    if trial.method.defines("fit"):
+        trial.fit()
+        return {}
+    method, accelerator = trial.method, runtime.accelerator
+    if not any(parameter.requires_grad for parameter in trial.model.parameters()):
+        raise UsageError(f"{label}: the method has a loss but no parameter to train. Try --set method.tuning=full.")
+    steps = budget.epochs * trial.steps_per_epoch
+    optimizer, schedule = method.optimizer(list(trial.towers.parameters()), steps)
+    model = accelerator.prepare_model(trial.model)
+    scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
+
+    # Epoch 0, the untrained model, competes too: training must earn its place.
+    validation, losses = [_validate(trial, runtime)], []
+    selected, best = 0, weights.snapshot(trial)
+    with progress(label, steps) as advance:
+        for epoch in range(1, budget.epochs + 1):
+            model.train()
+            total = torch.zeros((), device=runtime.device)
+            for batch in trial.batches(epoch):
+                with runtime.autocast():
+                    loss = model(batch)
+                accelerator.backward(scaler.scale(loss))
+                if method.options.clip_norm:
+                    scaler.unscale_(optimizer)
+                    accelerator.clip_grad_norm_(model.parameters(), method.options.clip_norm)
+                scaler.step(optimizer)
+                scaler.update()
+                schedule.step()
+                optimizer.zero_grad()
+                with torch.no_grad():
+                    method.after_step()
+                    total += loss
+                advance(1)
+            # Read once an epoch, so that a GPU does not wait for the host at each step.
+            losses.append(total.item() / trial.steps_per_epoch)
+            if not math.isfinite(losses[-1]):
+                raise MMBenchError(f"{label}: the loss was not finite in epoch {epoch}. Try a lower method.lr.")
+            method.after_epoch(epoch)
+            validation.append(_validate(trial, runtime))
+            if validation[-1] > validation[selected] if budget.select == "best" else epoch == budget.epochs:
+                selected, best = epoch, weights.snapshot(trial)
+    accelerator.free_memory()
+    weights.restore(trial, best)
+    method.finalize()
+    return {"steps": steps, "selected_epoch": selected, "validation": validation, "loss": losses}
+
+
+def _validate(trial: Trial, runtime: Runtime) -> float:
+    trial.model.eval()
+    with torch.no_grad():
+        return runtime.from_main(trial.validate())

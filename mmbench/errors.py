@@ -1,0 +1,35 @@
+"""The errors mmbench raises on purpose. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MMBenchError(Exception):
+    """A run that went wrong, such as a diverged loss or NaN scores."""
+
+    exit_code = 1
+
+
+class UsageError(MMBenchError):
+    """A mistake in the request or its data. The message names the cause and the remedy."""
+
+    exit_code = 2
+
+
+class NotApplicable(UsageError):
+    """A method that cannot run on this data. `ablate` says so and goes on with the other arms."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a misspelt name, with the nearest match and the choices."""
+    choices = sorted(set(known))
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return UsageError(f"Unknown {what} {name!r}.{hint} Choices: {', '.join(choices) or 'none'}.")
+
+
+def some_of(names: Iterable[str], most: int = 20, separator: str = ", ") -> str:
+    """Join names for a message, counting those past the first `most`."""
+    listed = list(names)
+    rest = [f"and {len(listed) - most:,} more"] if len(listed) > most else []
+    return separator.join(listed[:most] + rest)

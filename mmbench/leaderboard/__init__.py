@@ -1,0 +1,1 @@
+"""Stored results, their statistics and their tables. Nothing here imports torch."""

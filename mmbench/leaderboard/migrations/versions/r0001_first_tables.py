@@ -1,0 +1,59 @@
+"""Protocols, entries, runs and per-example scores."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "protocols",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("task", sa.Text, nullable=False, index=True),
+        sa.Column("family", sa.Text, nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("identity", sa.JSON, nullable=False),
+        sa.Column("main_metric", sa.Text, nullable=False),
+        sa.Column("n", sa.Integer, nullable=False),
+        sa.Column("counts", sa.JSON, nullable=False),
+        sa.Column("synthetic", sa.Boolean, nullable=False),
+        sa.Column("partial", sa.Boolean, nullable=False),
+        sa.Column("deviations", sa.JSON, nullable=False),
+        sa.Column("held_out", sa.JSON, nullable=False),
+        sa.Column("examples", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "entries",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("key", sa.Text, nullable=False, unique=True),
+        sa.Column("protocol", sa.Text, sa.ForeignKey("protocols.key"), nullable=False, index=True),
+        sa.Column("method", sa.Text, nullable=False),
+        sa.Column("conditions", sa.JSON, nullable=False),
+        sa.Column("options", sa.JSON, nullable=False),
+        sa.Column("changed", sa.JSON, nullable=False),
+        sa.Column("source_hash", sa.Text, nullable=False),
+        sa.Column("engine_version", sa.Integer, nullable=False),
+        sa.Column("deterministic", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "runs",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("entry", sa.Text, sa.ForeignKey("entries.key"), nullable=False),
+        sa.Column("seed", sa.Integer, nullable=False),
+        sa.Column("diagnostics", sa.JSON, nullable=False),
+        sa.Column("details", sa.JSON, nullable=False),
+        sa.UniqueConstraint("entry", "seed"),
+    )
+    op.create_table(
+        "scores",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("run", sa.Integer, sa.ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
+        sa.Column("metric", sa.Text, nullable=False),
+        sa.Column("examples", sa.Text, nullable=False),
+        sa.Column("reducer", sa.Text, nullable=False),
+        sa.Column("value", sa.Float, nullable=False),
+        sa.Column("per_example", sa.LargeBinary, nullable=False),
+        sa.UniqueConstraint("run", "metric"),
+    )

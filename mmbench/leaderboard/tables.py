@@ -1,0 +1,117 @@
+"""What a results table shows, whatever its format. There is one table for each protocol and backbone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mmbench.leaderboard.rows import Row
+
+_HEADLINE_ENDINGS = ("_r1", "_r10", "top1", "top5", "top10")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    body: list[list[str]]
+    labels: int  # leading columns that hold words, not numbers
+    footnotes: list[str]
+
+
+def result_tables(rows: Sequence[Row]) -> list[Table]:
+    return [_result_table(group) for group in _groups(rows)]
+
+
+def diagnostic_tables(rows: Sequence[Row]) -> list[Table]:
+    """A line for each diagnostic and a column for each method, averaged over seeds."""
+    tables = []
+    for group in _groups(rows):
+        names = dict.fromkeys(name for row in group for name in row["diagnostics"])
+        body = [[name, *(_figure(row["diagnostics"].get(name)) for row in group)] for name in names]
+        tables.append(Table("Diagnostics", ["", *(row["method"] for row in group)], body, 1, []))
+    return tables
+
+
+def _groups(rows: Sequence[Row]) -> list[list[Row]]:
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row["protocol"], row["conditions"]["revision"]].append(row)
+    return list(groups.values())
+
+
+def _result_table(rows: Sequence[Row]) -> Table:
+    first = rows[0]
+    metrics = [name for name in first["metrics"] if name == first["main_metric"] or name.endswith(_HEADLINE_ENDINGS)]
+    settings = [_settings(row) for row in rows]
+    # A setting that is the same wherever it applies is said once, below the table.
+    values: dict[str, set[str]] = defaultdict(set)
+    for setting in settings:
+        for name, value in setting.items():
+            values[name].add(value)
+    shared = {name: next(iter(seen)) for name, seen in values.items() if len(seen) == 1}
+    words = [
+        [
+            " ".join(
+                [row["method"], *_pairs(row["changed"]), *_pairs({k: v for k, v in own.items() if k not in shared})]
+            ),
+            "+".join(row["conditions"]["modalities"]),
+            row["conditions"]["tuning"],
+        ]
+        for row, own in zip(rows, settings, strict=True)
+    ]
+    repeats = Counter(map(tuple, words))
+    body = []
+    for row, (label, *conditions) in zip(rows, words, strict=True):
+        if repeats[label, *conditions] > 1:
+            label += f" entry={row['entry'][:8]}"
+        seeds = "-" if row["deterministic"] else f"{len(row['seeds'])}{'' if row['ranked'] else '*'}"
+        body.append([label, *conditions, seeds, *(_estimate(row["metrics"][name]) for name in metrics)])
+    marks = [mark for mark in ("synthetic", "partial") if first[mark]] + ["non-standard"] * bool(first["deviations"])
+    title = f"{first['task']} with {first['conditions']['backbone']}" + (f" ({', '.join(marks)})" if marks else "")
+    header = ["method", "modalities", "tuning", "seeds", *metrics]
+    return Table(title, header, body, 3, _footnotes(rows, shared))
+
+
+def _footnotes(rows: Sequence[Row], shared: dict[str, str]) -> list[str]:
+    first = rows[0]
+    counts = ", ".join(f"{count:,} {name}" for name, count in first["counts"].items())
+    notes = [
+        "± is half the 95% interval, over seeds and test examples.",
+        f"Protocol {first['protocol']}: {counts}.",
+        f"Settings: {', '.join(_pairs((first['budget'] or {}) | shared))}.",
+    ]
+    if first["deviations"]:
+        notes.append(f"Non-standard: {'; '.join(first['deviations'])}.")
+    if not all(row["ranked"] for row in rows):
+        notes.append("* Unranked: with one seed, the interval leaves out the variation between seeds.")
+    return notes
+
+
+def _settings(row: Row) -> dict[str, str]:
+    conditions = row["conditions"]
+    precision = "/".join(sorted({run["precision"] for run in row["runs"]}))
+    encoders = {tower: encoder["backbone"] for tower, encoder in conditions["encoders"].items()}
+    settings = conditions["preprocessing"] | encoders | {"precision": precision}
+    return {name: _text(value) for name, value in settings.items()}
+
+
+def _pairs(values: dict[str, Any]) -> list[str]:
+    return [f"{name}={_text(value)}" for name, value in values.items()]
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _estimate(metric: dict[str, Any]) -> str:
+    mean, (low, high) = metric["mean"], metric["ci"]
+    if low is None:
+        return f"{mean:.1f}"
+    if abs((high - mean) - (mean - low)) < 0.05:
+        return f"{mean:.1f} ±{high - mean:.1f}"
+    return f"{mean:.1f} [{low:.1f}, {high:.1f}]"
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"

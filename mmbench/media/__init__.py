@@ -1,0 +1,1 @@
+"""Decoding of video, sound and pictures. Nothing here imports torch."""

@@ -1,0 +1,56 @@
+"""Decoding pictures and depth maps, and cropping them for training."""
+
+import math
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from mmbench.media.sources import MediaError
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF")
+
+
+def read_image(path: Path) -> Image.Image:
+    """An upright RGB picture. Depth maps (16-bit, float or a 2-D .npy) become grey over their own range."""
+    try:
+        if path.suffix.lower() == ".npy":
+            return _grey(np.load(path, allow_pickle=False))
+        with Image.open(path, formats=_FORMATS) as stored:
+            picture = ImageOps.exif_transpose(stored)
+        if picture.mode.startswith(("I", "F")):
+            return _grey(np.asarray(picture))
+        if picture.has_transparency_data:
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+        return picture.convert("RGB")
+    except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
+        raise MediaError(path, str(error)) from error
+
+
+def _grey(values: np.ndarray) -> Image.Image:
+    if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
+        values = values[0] if values.shape[0] == 1 else values[..., 0]
+    if values.ndim != 2 or values.dtype.kind not in "buif":
+        raise ValueError(f"expected a 2-D map of numbers, found {values.dtype} of shape {values.shape}")
+    values = values.astype(np.float64)
+    known = np.isfinite(values)  # sensors mark holes with NaN or infinity
+    if not known.any():
+        raise ValueError("it holds no finite value")
+    low, high = values[known].min(), values[known].max()
+    scaled = (np.where(known, values, low) - low) * (255 / ((high - low) or 1))
+    return Image.fromarray(scaled.round().astype(np.uint8)).convert("RGB")
+
+
+def augment(pictures: Sequence[Image.Image], rng: random.Random) -> list[Image.Image]:
+    """One random crop of 80 to 100% of the area, and perhaps a flip, applied alike to all of a clip's frames."""
+    side, across, down = math.sqrt(rng.uniform(0.8, 1)), rng.random(), rng.random()
+    flip = rng.random() < 0.5
+    views = []
+    for picture in pictures:
+        width, height = max(1, round(picture.width * side)), max(1, round(picture.height * side))
+        left, top = round((picture.width - width) * across), round((picture.height - height) * down)
+        view = picture.crop((left, top, left + width, top + height))
+        views.append(ImageOps.mirror(view) if flip else view)
+    return views

@@ -1,0 +1,38 @@
+"""Cosine scores and the symmetric contrastive loss."""
+
+import torch
+from torch import Tensor
+
+from mmbench.ops.precision import full_precision
+
+
+def mean_cosine(anchor: Tensor, *others: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The mean dot product of each anchor with a candidate's present modalities, shaped like `gram_volume`.
+
+    For unit vectors that is the mean cosine. A candidate with no modality at all scores -1, the lowest cosine.
+    """
+    with full_precision(anchor, *others) as (anchor, *vectors):
+        stacked = torch.stack(vectors, dim=1)  # (N, k - 1, d)
+        if mask is None:
+            return anchor @ stacked.mean(dim=1).T
+        count = mask.sum(dim=1)
+        mean = torch.where(mask[..., None], stacked, 0).sum(dim=1) / count.clamp_min(1)[:, None]
+        return (anchor @ mean.T).masked_fill_(count == 0, -1)
+
+
+def contrastive_loss(
+    logits: Tensor, smoothing: float = 0.0, groups: Tensor | None = None, column_logits: Tensor | None = None
+) -> Tensor:
+    """The mean of the row-wise and column-wise cross-entropy of (B, B) logits, with the targets on the diagonal.
+
+    Pairs with equal `groups`, such as two clips with one caption, are not each other's negatives.
+    Smoothing is spread evenly over the match and its negatives. `column_logits` stands in for `logits` in the
+    column-wise half, for methods that route the two gradients differently.
+    """
+    with full_precision(logits, logits if column_logits is None else column_logits) as (logits, by_column):
+        allowed = torch.eye(len(logits), dtype=torch.bool, device=logits.device)
+        allowed |= True if groups is None else groups[:, None] != groups
+        log_p = torch.stack([logits, by_column.T]).masked_fill(~allowed, -torch.inf).log_softmax(dim=2)  # (2, B, B)
+        match = log_p.diagonal(dim1=1, dim2=2)
+        spread = log_p.masked_fill(~allowed, 0).sum(dim=2) / allowed.sum(dim=1)
+        return -((1 - smoothing) * match + smoothing * spread).mean()

@@ -1,0 +1,85 @@
+"""Typed options. An unknown key or a bad value stops the run before any work is done."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from mmbench.errors import UsageError, unknown
+
+Tuning = Literal["zero-shot", "heads", "lora", "full"]
+
+
+class Options(BaseModel):
+    """The base of every options class."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def parse(cls, scope: str, values: Mapping[str, Any]) -> Self:
+        """Validate `values`, which may be text from the command line. `scope` prefixes keys in messages."""
+        for key in values:
+            if key not in cls.model_fields:
+                raise unknown("option", f"{scope}.{key}", (f"{scope}.{name}" for name in cls.model_fields))
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = f"{scope}.{problem['loc'][0]}={problem['input']!r}" if problem["loc"] else f"{scope} options"
+            raise UsageError(f"Bad {where}: {problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a method asks of the task, known before any model is loaded."""
+
+    training: bool = False  # True if the method is meaningless untrained
+    tokens: int = 0  # token features for each modality of an item, pooled down to at most this many
+    text_tokens: int = 0  # the same for each query text
+    rerank: int = 0  # how many of the best candidates the method re-orders
+
+
+class MethodOptions(Options):
+    """Options of a method that learns nothing."""
+
+    def needs(self) -> Needs:
+        return Needs()
+
+    def resolved(self, tuning: Tuning, pretrained: bool) -> Self:
+        """These options with every `auto` replaced by the value that will be used."""
+        return self
+
+
+class FitOptions(MethodOptions):
+    """Options of a method that learns in a `fit` of its own, on frozen features."""
+
+    def needs(self) -> Needs:
+        return Needs(training=True)
+
+
+class TrainingOptions(FitOptions):
+    """Options of a method that the engine's loop trains."""
+
+    tuning: Literal["auto"] | Tuning = Field(
+        "auto", description="zero-shot, heads, lora or full; auto is heads, or full for a backbone without weights"
+    )
+    lr: float | None = Field(None, gt=0, description="rate of the method's weights: 1e-4, or 2e-3 from scratch")
+    encoder_lr: float | None = Field(None, gt=0, description="rate of the towers: lr, or 1e-5 for full fine-tuning")
+    weight_decay: float = Field(0.01, ge=0, description="AdamW's decay, on matrices only")
+    warmup: float = Field(0.1, ge=0, lt=1, description="share of steps with a rising rate; it then falls linearly")
+    clip_norm: float | None = Field(None, gt=0, description="largest gradient norm; off by default")
+    lora_rank: int = Field(8, ge=1, le=1024, description="rank of the adapters on query and value projections")
+
+    def resolved(self, tuning: Tuning, pretrained: bool) -> Self:
+        lr = self.lr or (1e-4 if pretrained else 2e-3)
+        encoder_lr = self.encoder_lr or (1e-5 if pretrained and tuning == "full" else lr)
+        return self.model_copy(update={"tuning": tuning, "lr": lr, "encoder_lr": encoder_lr})
+
+
+class BackboneOptions(Options):
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
+        "auto", description="auto takes bf16 where the hardware has it; scores and ranks are always float32"
+    )
+    image: str | None = Field(None, description="another model for pictures and video: name, hub id or folder")
+    audio: str | None = Field(None, description="another model for sound; whisper if the backbone cannot hear")

@@ -1,0 +1,94 @@
+"""The device, the precision and the other processes, behind one accelerate `Accelerator`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.utils import broadcast_object_list, gather_object
+from torch import Tensor
+
+T = TypeVar("T")
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Runtime:
+    def __init__(self, precision: str, small_model: bool = False) -> None:
+        # accelerate fixes its own mixed precision once for a whole process, but a notebook may want
+        # fp32 after bf16. So autocast is applied here, and accelerate handles devices and processes.
+        self.accelerator = Accelerator(
+            cpu=not torch.accelerator.is_available(),
+            mixed_precision="no",
+            kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+        )
+        self.device: torch.device = self.accelerator.device
+        self.rank: int = self.accelerator.process_index
+        self.processes: int = self.accelerator.num_processes
+        self.precision: str = self.from_main(self._best_precision(small_model) if precision == "auto" else precision)
+        self.dtype = _DTYPES[self.precision]
+        cores = os.cpu_count() or 1
+        self.decoders = max(1, min(16, cores // (4 if self.on_cpu else 1) // self.processes))
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    def autocast(self) -> torch.autocast:
+        half = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
+
+    def share(self, work: Sequence[T]) -> Sequence[T]:
+        """This process's part of `work`."""
+        return work[self.rank :: self.processes]
+
+    def unshare(self, results: list[T]) -> list[T]:
+        """The results for every process's `share`, in the order of the work."""
+        if self.processes == 1:
+            return results
+        parts = gather_object([results])
+        return [parts[index % self.processes][index // self.processes] for index in range(sum(map(len, parts)))]
+
+    def from_main(self, value: T) -> T:
+        """The main process's value, so that all processes take the same decision."""
+        return value if self.processes == 1 else broadcast_object_list([value])[0]
+
+    def even_share(self, batch: Sequence[T]) -> list[T]:
+        """This process's rows of a batch. All get equally many; `gather` drops the rows that pad the last."""
+        size = -(-len(batch) // self.processes)
+        return [batch[index % len(batch)] for index in range(self.rank * size, (self.rank + 1) * size)]
+
+    def gather(self, rows: Tensor, total: int) -> Tensor:
+        """The `total` rows of a batch from every process's `even_share`, with gradients."""
+        return rows if self.processes == 1 else _Gather.apply(rows, self)[:total]
+
+    def _best_precision(self, small_model: bool) -> str:
+        if (launched := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
+            return str(launched)
+        if self.device.type == "cuda":
+            return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        # Emulated bfloat16 is several times slower than float32, and a small model gains nothing from it.
+        if self.on_cpu and not small_model:
+            flags = torch.cpu.get_capabilities()
+            if flags.get("avx512_bf16") or flags.get("amx_bf16"):
+                return "bf16"
+        return "fp32"
+
+
+class _Gather(torch.autograd.Function):
+    """Every process computes the same loss on the joined batch, so each already holds the whole gradient of
+    its own rows. It is scaled by the process count only because DDP then averages over the processes."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, runtime: Runtime) -> Tensor:
+        ctx.runtime = runtime
+        return runtime.accelerator.gather(rows.contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0].chunk(ctx.runtime.processes)[ctx.runtime.rank] * ctx.runtime.processes, None

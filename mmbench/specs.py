@@ -1,0 +1,76 @@
+"""The records that hooks return. A `target` is `"module:name"`, imported only when it is needed."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mmbench.errors import UsageError
+from mmbench.options import MethodOptions, Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str
+    target: Any
+    description: str = ""
+
+    def load(self) -> Any:
+        if not isinstance(self.target, str):
+            return self.target
+        try:
+            return pkgutil.resolve_name(self.target)
+        except (ImportError, AttributeError) as error:
+            raise UsageError(f"Cannot load {self.name!r} from {self.target}: {error}. Repair its plugin.") from error
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A control, run as `method:arm`: the method with some options fixed."""
+
+    name: str
+    options: Mapping[str, Any]
+    description: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodSpec(Spec):
+    """`target` is a subclass of the family's method class."""
+
+    family: str
+    options: type[MethodOptions] = MethodOptions
+    arms: tuple[Arm, ...] = ()
+    # Options that act only after training. Runs that differ in nothing else share one set of weights.
+    test_time: tuple[str, ...] = ()
+    # Whether one run stands for every seed. None means: exactly when nothing is trained.
+    deterministic: bool | None = None
+    citation: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSpec(Spec):
+    """`target` is a subclass of `Task`; `record` is whatever that class needs to know about one dataset."""
+
+    family: str
+    options: type[Options]
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    record: Any = None
+    version: int = 1  # raise it whenever a change could move a score
+    backbone: str = "siglip"
+    synthetic: bool = False
+    citation: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneSpec(Spec):
+    """`target(folder, dtype)` returns a `Tower` for each name in `towers`, all in one embedding space."""
+
+    towers: tuple[str, ...]  # among "text", "image" and "audio"
+    model_type: str | None = None  # as in the model's config.json; None for a model that trains from scratch
+    default_model: str | None = None  # the hub id that the bare name stands for
+    version: int = 1  # raise it whenever a change could move a feature
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandSpec(Spec):
+    """`target` is a `click.Command`."""

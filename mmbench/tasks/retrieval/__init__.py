@@ -1,0 +1,1 @@
+"""Text retrieval of video, sound and pictures."""

@@ -1,0 +1,136 @@
+"""Readers for the annotation layouts of GRAM/VAST, CLIP4Clip, AudioCaps and VGGSound."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mmbench.errors import UsageError, some_of
+from mmbench.media.sources import media_stem
+from mmbench.tasks.tabular import (
+    Record,
+    as_records,
+    csv_records,
+    headless_csv_records,
+    json_records,
+    read_json,
+    read_text,
+)
+
+
+@dataclass
+class Annotation:
+    id: str
+    captions: list[str]
+    subtitle: str = ""
+    other_names: list[str] = field(default_factory=list)  # further stems that its files may have
+
+
+def read_annotations(reader: str, path: Path, split: str) -> list[Annotation]:
+    """One annotation for each id, with the captions of all its rows in file order."""
+    merged: dict[str, Annotation] = {}
+    for row in _READERS[reader](path, split):
+        if (first := merged.setdefault(row.id, row)) is not row:
+            if row.subtitle and first.subtitle and row.subtitle != first.subtitle:
+                raise UsageError(f"{path} gives {row.id} two different subtitles.")
+            first.captions += row.captions
+            first.subtitle = first.subtitle or row.subtitle
+            first.other_names += row.other_names
+    return list(merged.values())
+
+
+def read_lines(path: Path) -> list[str]:
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def _clip_id(record: Record, *keys: str) -> str:
+    return media_stem(record.required(*keys).rpartition("/")[2])
+
+
+def _gram(path: Path, split: str) -> Iterator[Annotation]:
+    for record in json_records(path):
+        clip = _clip_id(record, "clip_id", "video_id", "image_id", "image", "video", "id")
+        captions = record.texts("desc", "caption", "vast_cap", "description")
+        yield Annotation(clip, captions, record.text("subtitle"))
+
+
+def _clip4clip_msrvtt(path: Path, split: str) -> Iterator[Annotation]:
+    if split == "test":
+        for record in csv_records(path, [["video_id"], ["sentence"]]):
+            yield Annotation(_clip_id(record, "video_id"), record.texts("sentence"))
+        return
+    ids = dict.fromkeys(_clip_id(record, "video_id") for record in csv_records(path, [["video_id"]]))
+    yield from (Annotation(clip, []) for clip in ids)
+    if (everything := path.with_name("MSRVTT_data.json")).exists():
+        for record in as_records(_object(everything).get("sentences"), everything):
+            if (clip := _clip_id(record, "video_id")) in ids:
+                yield Annotation(clip, record.texts("caption"))
+
+
+def _clip4clip_didemo(path: Path, split: str) -> Iterable[Annotation]:
+    rows = [Annotation(_clip_id(record, "video"), record.texts("description")) for record in json_records(path)]
+    listing = path.with_name(f"{split}_list.txt")
+    return _only(map(media_stem, read_lines(listing)), rows, listing) if listing.exists() else rows
+
+
+def _clip4clip_activitynet(path: Path, split: str) -> Iterable[Annotation]:
+    entries = _object(path)
+    records = as_records(list(entries.values()), path)
+    rows = [Annotation(clip, record.texts("sentences")) for clip, record in zip(entries, records, strict=True)]
+    listing = path.with_name("train_ids.json" if split == "train" else "val_ids.json")
+    if not listing.exists():
+        return rows
+    if not isinstance(ids := read_json(listing), list):
+        raise UsageError(f"{listing} should hold a list of ids.")
+    return _only(map(str, ids), rows, listing)
+
+
+def _audiocaps(path: Path, split: str) -> Iterator[Annotation]:
+    for record in csv_records(path, [["youtube_id"], ["start_time"], ["caption"]]):
+        video, start = record.required("youtube_id"), _seconds(record, "start_time")
+        names = [*_segment_names(video, start), video, f"Y{video}", record.text("audiocap_id")]
+        yield Annotation(f"{video}_{start:.3f}_{start + 10:.3f}", record.texts("caption"), other_names=names)
+
+
+def _vggsound(path: Path, split: str) -> Iterator[Annotation]:
+    for number, record in enumerate(headless_csv_records(path, ["video", "start", "label", "split"])):
+        if (own := record.text("split").casefold()) not in ("train", "test"):
+            if number:  # the first row may be a header that someone added
+                raise record.error("the fourth column should be train or test")
+        elif own == split:
+            video, start = record.required("video"), _seconds(record, "start")
+            yield Annotation(f"{video}_{start:06.0f}", record.texts("label"), other_names=_segment_names(video, start))
+
+
+def _segment_names(video: str, start: float) -> list[str]:
+    """The names that download scripts give to ten seconds of a YouTube video."""
+    return [f"{video}_{start:.0f}", f"{video}_{start:06.0f}", f"{video}_{start * 1000:.0f}_{start * 1000 + 10_000:.0f}"]
+
+
+def _seconds(record: Record, key: str) -> float:
+    try:
+        return float(record.required(key))
+    except ValueError:
+        raise record.error(f"{key} should be a number of seconds, but is {record.text(key)!r}") from None
+
+
+def _object(path: Path) -> dict:
+    if not isinstance(content := read_json(path), dict):
+        raise UsageError(f"{path} should hold a JSON object, but has {type(content).__name__}.")
+    return content
+
+
+def _only(ids: Iterable[str], rows: list[Annotation], listing: Path) -> list[Annotation]:
+    wanted = set(ids)
+    if absent := wanted - {row.id for row in rows}:
+        raise UsageError(f"{listing} lists clips that have no text: {some_of(sorted(absent))}.")
+    return [row for row in rows if row.id in wanted]
+
+
+_READERS: dict[str, Callable[[Path, str], Iterable[Annotation]]] = {
+    "gram": _gram,
+    "clip4clip_msrvtt": _clip4clip_msrvtt,
+    "clip4clip_didemo": _clip4clip_didemo,
+    "clip4clip_activitynet": _clip4clip_activitynet,
+    "audiocaps": _audiocaps,
+    "vggsound": _vggsound,
+}

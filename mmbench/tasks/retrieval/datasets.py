@@ -1,0 +1,78 @@
+"""The published datasets, from a folder or from the hub."""
+
+from pathlib import Path
+
+from mmbench.errors import UsageError, some_of
+from mmbench.media.sources import Kind, Source
+from mmbench.tasks.retrieval import hub
+from mmbench.tasks.retrieval.annotations import Annotation, read_annotations, read_lines
+from mmbench.tasks.retrieval.catalogue import Dataset
+from mmbench.tasks.retrieval.corpus import Corpus, Item
+from mmbench.tasks.retrieval.discovery import MediaIndex, SplitFiles, find_split_files, media_folders, user_path
+from mmbench.tasks.retrieval.task import RetrievalTask
+
+
+class DatasetTask(RetrievalTask):
+    def read(self, data: Path | None) -> Corpus:
+        record: Dataset = self.spec.record
+        if data is not None and data.is_file():
+            raise UsageError(f"--data should be the dataset's folder. For one list, add --set task.annotations={data}.")
+        root = hub.dataset_folder(self.spec.name, record, data, self.options.hub)
+        files = find_split_files(record.layouts, self._annotation_places(root))
+        annotations = {split: read_annotations(reader, path, split) for split, (reader, path) in files.items()}
+        videos = MediaIndex(self._folders(root, "video") or hub.unpacked_archives(record, root), ["video"])
+        audio_folders = self._folders(root, "audio")
+        # In a folder of its own, sound may also be kept in a video container such as .mkv.
+        audios = MediaIndex(audio_folders, ["audio"] if root in audio_folders else ["audio", "video"])
+        splits = {split: [self._item(row, videos, audios) for row in rows] for split, rows in annotations.items()}
+
+        if "train" in splits and not any(source.path for item in splits["train"] for source in item.sources.values()):
+            self.untrainable = (
+                f"none of the {len(splits['train']):,} training clips in {files['train'][1].name} is here"
+            )
+            splits = {"test": splits["test"]}
+        if uncaptioned := [item.id for items in splits.values() for item in items if not item.captions]:
+            raise UsageError(f"These training clips have no caption in MSRVTT_data.json: {some_of(uncaptioned)}.")
+        offered: dict[str, Kind] = {
+            record.target: record.target,
+            "video": "video",
+            "audio": "audio",
+            "subtitle": "text",
+        }
+        seen = {record.target}.union(*(item.sources for items in splits.values() for item in items))
+        kinds = {name: kind for name, kind in offered.items() if name in seen}
+        return Corpus(splits, kinds, classes=self._classes(annotations, files) if record.classes else ())
+
+    def _annotation_places(self, root: Path) -> list[Path]:
+        if self.options.annotations:
+            return [user_path("annotations", self.options.annotations, root)]
+        name = self.spec.name
+        return [root, *(root / sub for sub in ("annotations", f"annotations/{name}", name, f"{name}_data", "raw_data"))]
+
+    def _folders(self, root: Path, kind: Kind) -> list[Path]:
+        given = getattr(self.options, f"{kind}s")
+        return [user_path(f"{kind}s", given, root)] if given else media_folders(root, kind)
+
+    def _item(self, row: Annotation, videos: MediaIndex, audios: MediaIndex) -> Item:
+        names = [row.id, row.id.removeprefix("v_"), *row.other_names]
+        video = videos.find(names)
+        paths: dict[Kind, Path | None] = {"video": video, "audio": audios.find(names) or video}
+        sources: dict[str, Source] = {kind: Source(kind, path=path) for kind, path in paths.items() if path}
+        if row.subtitle:
+            sources["subtitle"] = Source("text", row.subtitle)
+        captions = [" ".join(row.captions)] if self.spec.record.paragraphs else row.captions
+        if self.spec.record.classes:
+            if len(set(captions)) > 1:
+                raise UsageError(f"{row.id} has more than one class: {some_of(captions)}.")
+            captions = [self._prompt(captions[0])]
+        return Item(row.id, tuple(captions), sources, {kind: "no file" for kind, path in paths.items() if not path})
+
+    def _classes(self, annotations: dict[str, list[Annotation]], files: SplitFiles) -> list[str]:
+        """Every class named anywhere, also by clips that are not here: fewer classes would be an easier task."""
+        names = {label for rows in annotations.values() for row in rows for label in row.captions}
+        if (listing := files["test"][1].with_name("classes.txt")).exists():
+            names.update(read_lines(listing))
+        return sorted(map(self._prompt, names))
+
+    def _prompt(self, name: str) -> str:
+        return str(self.options.template.replace("{}", name))

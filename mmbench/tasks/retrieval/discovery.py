@@ -1,0 +1,94 @@
+"""Finds a dataset's annotation files and media inside the folder that the user named."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from mmbench.errors import UsageError, some_of
+from mmbench.media.sources import Kind, kind_of, media_stem
+from mmbench.tasks.retrieval.catalogue import Layout
+from mmbench.tasks.retrieval.corpus import SPLITS
+
+SplitFiles = dict[str, tuple[str, Path]]  # by split: the reader and the file
+
+
+def user_path(option: str, value: str, root: Path) -> Path:
+    """A path from an option: inside the dataset's folder, else as given."""
+    for path in (root / Path(value).expanduser(), Path(value)):
+        if path.exists():
+            return path.resolve()
+    raise UsageError(f"task.{option}={value} exists neither in {root} nor in the current folder.")
+
+
+def find_split_files(layouts: Sequence[Layout], places: Sequence[Path]) -> SplitFiles:
+    """The first layout with a test list decides. If it has no training list, a later one may supply that."""
+    if places[0].is_file():
+        return {"test": (_layout_for(layouts, places[0]).reader, places[0])}
+    found: SplitFiles = {}
+    for layout in layouts:
+        for folder in filter(Path.is_dir, places):
+            files = {
+                split: (layout.reader, path) for split in SPLITS if (path := _find(folder, getattr(layout, split)))
+            }
+            if ("test" in found and "train" in files) or ("test" in files and not found):
+                found = files | found
+            if "train" in found:
+                return found
+    if not found:
+        names = " or ".join(dict.fromkeys(layout.test for layout in layouts))
+        raise UsageError(f"Found no test list in {places[0]}: expected {names}. See --data and task.annotations.")
+    return found
+
+
+def _layout_for(layouts: Sequence[Layout], file: Path) -> Layout:
+    by_name = [layout for layout in layouts if layout.test.casefold() == file.name.casefold()]
+    by_format = [layout for layout in layouts if layout.test.endswith(".csv") == (file.suffix.casefold() == ".csv")]
+    if not by_format:
+        raise UsageError(f"{file} should be a JSON file in the GRAM/VAST layout.")
+    return (by_name or by_format)[0]
+
+
+def _find(folder: Path, name: str | None) -> Path | None:
+    """The file of that name in any letter case, or else the only one like `descs_ret_test.first200.json`."""
+    if name is None:
+        return None
+    files = {path.name.casefold(): path for path in folder.iterdir()}
+    stem, _, suffix = name.casefold().rpartition(".")
+    if (exact := files.get(name.casefold())) is not None:
+        return exact
+    variants = sorted(path for key, path in files.items() if key.startswith(f"{stem}.") and key.endswith(f".{suffix}"))
+    if len(variants) > 1:
+        raise UsageError(f"{folder} has no {name}, but {some_of(path.name for path in variants)}. Rename one.")
+    return variants[0] if variants else None
+
+
+def media_folders(root: Path, kind: Kind) -> list[Path]:
+    """`videos/` or the like, else the folder itself. A folder of annotations may lie beside `videos/`."""
+    exact = {kind, f"{kind}s", *(["clips"] if kind == "video" else [])}
+    inside = [path for path in sorted(root.iterdir()) if path.is_dir()]
+    if named := [p for p in inside if p.name.casefold() in exact] or [p for p in inside if kind in p.name.casefold()]:
+        return named
+    if any(kind_of(name) == kind for name in os.listdir(root)):
+        return [root]
+    return [root.parent / name for name in sorted(exact) if (root.parent / name).is_dir()]
+
+
+class MediaIndex:
+    """Files by their exact stem, so that `video1` can never stand for `video10`."""
+
+    def __init__(self, folders: Sequence[Path], kinds: Iterable[Kind]) -> None:
+        self.folders = folders
+        self._files: dict[str, list[Path]] = defaultdict(list)
+        for folder in folders:
+            for parent, _, names in os.walk(folder, followlinks=True):
+                for name in names:
+                    if kind_of(name) in kinds and (path := Path(parent, name)).exists():
+                        self._files[media_stem(name)].append(path)
+
+    def find(self, names: Iterable[str]) -> Path | None:
+        """The file with the first of `names` that any has."""
+        paths = next((self._files[name] for name in names if name in self._files), [])
+        if len(paths) > 1:
+            raise UsageError(f"Several files could be one clip: {some_of(map(str, sorted(paths)))}. Keep only one.")
+        return paths[0] if paths else None

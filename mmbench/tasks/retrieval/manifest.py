@@ -1,0 +1,139 @@
+"""The `retrieval` task: a user's own table of captions and modalities."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmbench.errors import UsageError, some_of
+from mmbench.media.sources import Kind, Source, kind_of
+from mmbench.tasks.retrieval.corpus import Corpus, Item
+from mmbench.tasks.retrieval.task import RetrievalTask
+from mmbench.tasks.tabular import Record, csv_records, json_records
+
+_CAPTION = ("caption", "captions", "text", "sentence", "desc", "description")
+_ID = ("id", "item_id", "clip_id", "video_id", "image_id")
+_SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+    ("val", "valid", "validation", "dev"), "val"
+)
+# In the order of preference for what the task retrieves.
+_KNOWN_KINDS: dict[str, Kind] = {
+    "video": "video",
+    "image": "image",
+    "audio": "audio",
+    "depth": "image",
+    "subtitle": "text",
+    "subtitles": "text",
+    "transcript": "text",
+}
+_TABLES, _JSON = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json")
+
+
+class ManifestTask(RetrievalTask):
+    def read(self, data: Path | None) -> Corpus:
+        return read_manifest(_find_manifest(data))
+
+
+def read_manifest(path: Path) -> Corpus:
+    records = json_records(path) if path.suffix.casefold() in _JSON else csv_records(path, [_CAPTION])
+    if not records:
+        raise UsageError(f"{path} has no rows.")
+    columns = list(dict.fromkeys(name for record in records for name in record.values))
+    caption_keys = [name for name in _CAPTION if name in columns][:1] or _CAPTION
+    id_key = next((name for name in _ID if name in columns), None)
+    kinds = _column_kinds([name for name in columns if name not in (*caption_keys, id_key, "split")], records)
+    file_columns = [name for name, kind in kinds.items() if kind != "text"]
+    if not file_columns:
+        raise UsageError(f"{path} has no column of media files, such as video, image, audio or depth.")
+    # A video's own track is its sound, unless the manifest says otherwise.
+    soundtrack = file_columns[0] if kinds[file_columns[0]] == "video" and "audio" not in kinds else None
+
+    splits: dict[str, dict[str, Item]] = {"test": {}}
+    for record in records:
+        cells = {name: text for name in kinds if (text := record.text(name))}
+        item_id = record.required(id_key) if id_key else record.required(*file_columns)
+        sources, faults = _locate(cells, kinds, path.parent, record)
+        if soundtrack in sources:
+            sources["audio"] = Source("audio", path=sources[soundtrack].path)
+        elif soundtrack in faults:
+            faults["audio"] = faults[soundtrack]
+        item = Item(item_id, tuple(record.texts(*caption_keys)), sources, faults)
+        items = splits.setdefault(_split(record) if "split" in columns else "test", {})
+        items[item_id] = _merged(items[item_id], item, record) if item_id in items else item
+    if not splits["test"]:
+        raise UsageError(f"{path} has no row whose split is test.")
+
+    # Other text columns may be labels or notes that would give the answer away.
+    on_request = frozenset(name for name, kind in kinds.items() if kind == "text" and name not in _KNOWN_KINDS)
+    if soundtrack:
+        kinds = {soundtrack: "video", "audio": "audio"} | kinds
+    return Corpus({split: list(items.values()) for split, items in splits.items()}, kinds, on_request)
+
+
+def _find_manifest(data: Path | None) -> Path:
+    if data is None:
+        raise UsageError("The retrieval task reads your own manifest. Give its CSV or JSON Lines file with --data.")
+    if data.is_file():
+        return data
+    files = [path for path in sorted(data.iterdir()) if path.suffix.casefold() in (".csv", ".tsv", ".jsonl")]
+    files = [path for path in files if path.stem.casefold() == "manifest"] or files
+    if len(files) != 1:
+        found = some_of(path.name for path in files) or "no CSV or JSON Lines file"
+        raise UsageError(f"{data} holds {found}. Give the manifest itself with --data.")
+    return files[0]
+
+
+def _column_kinds(columns: Sequence[str], records: Sequence[Record]) -> dict[str, Kind]:
+    """A column is known by its name, or else by its file endings. Media come first, whatever the file's order."""
+    kinds: dict[str, Kind] = {}
+    for name in columns:
+        cells = [cell for record in records if (cell := record.values.get(name)) not in (None, "")]
+        if not cells or (name not in _KNOWN_KINDS and any(isinstance(cell, dict | list) for cell in cells)):
+            continue
+        found = {kind for cell in cells if "://" not in str(cell) and (kind := kind_of(str(cell).strip()))}
+        if _KNOWN_KINDS.get(name) in ("audio", "text"):
+            kinds[name] = _KNOWN_KINDS[name]
+        elif len(found) > 1:
+            raise UsageError(f"{records[0].path}: the column {name} mixes {' and '.join(sorted(found))} files.")
+        else:
+            kinds[name] = found.pop() if found else _KNOWN_KINDS.get(name, "text")
+    known, by_kind = list(_KNOWN_KINDS), ["video", "image", "audio", "text"]
+
+    def place(name: str) -> tuple[bool, int, str]:
+        rank = known.index(name) if name in known[:3] else 3 + by_kind.index(kinds[name])
+        return name == "depth" or kinds[name] == "text", rank, name
+
+    return {name: kinds[name] for name in sorted(kinds, key=place)}
+
+
+def _locate(
+    cells: dict[str, str], kinds: dict[str, Kind], folder: Path, record: Record
+) -> tuple[dict[str, Source], dict[str, str]]:
+    sources, faults = {}, {}
+    for name, cell in cells.items():
+        if kinds[name] == "text":
+            sources[name] = Source("text", cell)
+        elif len(cell) > 4096 or "\0" in cell:
+            raise record.error(f"{name} should be the path of a file")
+        elif (path := folder / Path(cell.replace("\\", "/")).expanduser()).is_file():
+            sources[name] = Source(kinds[name], path=path)
+        else:
+            faults[name] = f"no file {cell}"
+    return sources, faults
+
+
+def _split(record: Record) -> str:
+    name = record.required("split")
+    if name.casefold() not in _SPLIT_NAMES:
+        raise record.error(f"the split should be train, val or test, but is {name!r}")
+    return _SPLIT_NAMES[name.casefold()]
+
+
+def _merged(first: Item, again: Item, record: Record) -> Item:
+    """Rows with one id are one item with several captions. They may leave its other cells empty."""
+    for name, source in again.sources.items():
+        if first.sources.get(name, source) != source and (source.path or name in _KNOWN_KINDS):
+            raise record.error(f"{first.id} already has another {name}; give each item an id of its own")
+    # A column that differs from caption to caption is no modality of the item, whichever row comes first.
+    clashing = {name for name, source in again.sources.items() if first.sources.get(name, source) != source}
+    faults = {**first.faults, **again.faults, **dict.fromkeys(clashing, "it differs between the item's rows")}
+    sources = {name: source for name, source in {**first.sources, **again.sources}.items() if name not in faults}
+    return Item(first.id, first.captions + again.captions, sources, faults)
