@@ -59,7 +59,7 @@ class FrozenEncoder:
 
     def column(self, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> "FrozenColumn":
         """The features of inputs that `encode` has seen."""
-        keys = [[source and _key(source, view) for source in sources] for view in range(views)]
+        keys = [[_key(source, view) if source else None for source in sources] for view in range(views)]
         return FrozenColumn(keys, self._cache(kind, 0), self._cache(kind, tokens) if tokens else None, self.runtime)
 
     def unload(self) -> None:

@@ -46,7 +46,7 @@ def clear(backbone: str | None, everything: bool) -> None:
         if not folders:
             raise click.UsageError(f"No features of {backbone!r} are cached. `mmbench cache` shows the names.")
     else:
-        folders = [cache_folder(section) for section in (get_args(CacheSection) if everything else ["features"])]
+        folders = list(map(cache_folder, get_args(CacheSection))) if everything else [cache_folder("features")]
     freed = sum(map(_size, folders))
     for folder in filter(Path.exists, folders):
         shutil.rmtree(folder)

@@ -115,6 +115,6 @@ def _check_method(job: Job) -> None:
     defined = [name for name in ("loss", "fit") if method.defines(name)]
     if defined != ([declared] if declared else []):
         raise UsageError(
-            f"{job.spec.name} defines {' and '.join(defined) or 'neither loss nor fit'}, which does not suit its options. "
+            f"{job.spec.name} defines {' and '.join(defined) or 'neither loss nor fit'}, unlike its options. "
             "A method with `loss` needs TrainingOptions, one with `fit` FitOptions, and one with neither MethodOptions."
         )

@@ -4,7 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ class Store:
         with self._transaction() as connection:
             rows = connection.execute(query if task is None else query.where(schema.protocols.c.task == task)).all()
         return [
-            Protocol(**_fields(Protocol, row) | {"examples": {k: Examples(**v) for k, v in row.examples.items()}})
+            replace(Protocol(**_fields(Protocol, row)), examples={k: Examples(**v) for k, v in row.examples.items()})
             for row in rows
         ]
 

@@ -86,15 +86,20 @@ def as_records(objects: Any, path: Path) -> list[Record]:
 def csv_records(path: Path, required: Sequence[Collection[str]]) -> list[Record]:
     """The rows below the header, which is the first row that has one name from each set in `required`."""
     text = read_text(path)
-    for separator in _SEPARATORS:
-        rows = _rows(text, separator, path, strict=False)
-        for line, cells in islice(rows, _TITLE_ROWS):
-            header = [_key(cell) for cell in cells]
-            if all(set(header) & set(names) for names in required):
-                below = (row for row in _rows(text, separator, path, strict=True) if row[0] > line)
-                return _below_header(header, below, path, separator)
-    wanted = " and ".join(f"({' or '.join(names)})" if len(names) > 1 else "".join(names) for names in required)
-    raise UsageError(f"{path} has no header row with the column{'s' * (len(required) > 1)} {wanted}.")
+    candidates = [
+        (separator, line, header)
+        for separator in _SEPARATORS
+        for line, cells in islice(_rows(text, separator, path, strict=False), _TITLE_ROWS)
+        for header in [[_key(cell) for cell in cells]]
+        if all(set(header) & set(names) for names in required)
+    ]
+    if not candidates:
+        wanted = " and ".join(f"({' or '.join(names)})" if len(names) > 1 else "".join(names) for names in required)
+        raise UsageError(f"{path} has no header row with the column{'s' * (len(required) > 1)} {wanted}.")
+    # A lone name may be a title, so a row with several is preferred.
+    separator, line, header = min(candidates, key=lambda found: (sum(map(bool, found[2])) == 1, found[1]))
+    below = (row for row in _rows(text, separator, path, strict=True) if row[0] > line)
+    return _below_header(header, below, path, separator)
 
 
 def headless_csv_records(path: Path, header: Sequence[str]) -> list[Record]:

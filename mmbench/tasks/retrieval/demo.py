@@ -70,7 +70,7 @@ def _generate(sizes: list[int], folder: Path) -> None:
 
 def _frames(colour: str, shape: str, rng: np.random.Generator) -> np.ndarray:
     """A shape that drifts over a dark ground: (frames, side, side, 3)."""
-    path = np.linspace(*rng.uniform(0.4, 0.6, (2, 2)), _FRAMES)[:, :, None, None]
+    path = np.linspace(rng.uniform(0.4, 0.6, 2), rng.uniform(0.4, 0.6, 2), _FRAMES)[:, :, None, None]
     grid = (np.mgrid[:_SIDE, :_SIDE] + 0.5) / _SIDE
     y, x = np.abs(grid - path).swapaxes(0, 1) / rng.uniform(0.26, 0.34)
     radius = np.hypot(x, y)

@@ -69,7 +69,7 @@ def media_folders(root: Path, kind: Kind) -> list[Path]:
     inside = [path for path in sorted(root.iterdir()) if path.is_dir()]
     if named := [p for p in inside if p.name.casefold() in exact] or [p for p in inside if kind in p.name.casefold()]:
         return named
-    if any(kind_of(name) == kind for name in os.listdir(root)):
+    if any(kind_of(path.name) == kind for path in root.iterdir()):
         return [root]
     return [root.parent / name for name in sorted(exact) if (root.parent / name).is_dir()]
 
@@ -77,7 +77,7 @@ def media_folders(root: Path, kind: Kind) -> list[Path]:
 class MediaIndex:
     """Files by their exact stem, so that `video1` can never stand for `video10`."""
 
-    def __init__(self, folders: Sequence[Path], kinds: Iterable[Kind]) -> None:
+    def __init__(self, folders: Sequence[Path], kinds: Sequence[Kind]) -> None:
         self.folders = folders
         self._files: dict[str, list[Path]] = defaultdict(list)
         for folder in folders:

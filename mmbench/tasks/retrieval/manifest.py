@@ -64,7 +64,7 @@ def read_manifest(path: Path) -> Corpus:
     # Other text columns may be labels or notes that would give the answer away.
     on_request = frozenset(name for name, kind in kinds.items() if kind == "text" and name not in _KNOWN_KINDS)
     if soundtrack:
-        kinds = {soundtrack: "video", "audio": "audio"} | kinds
+        kinds = {soundtrack: "video", "audio": "audio", **kinds}
     return Corpus({split: list(items.values()) for split, items in splits.items()}, kinds, on_request)
 
 

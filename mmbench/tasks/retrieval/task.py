@@ -59,7 +59,8 @@ class RetrievalTask(Task):
                 raise NotApplicable(
                     f"{name} would be encoded by {backbone.provider(tower).name}, whose space is not aligned with "
                     f"{backbone.main.name}'s text, so it means nothing without training. Train on data with a training "
-                    f"split, leave {name} out of task.modalities, or use --backbone {'clap' if tower == 'audio' else 'siglip'}."
+                    f"split, leave {name} out of task.modalities, or use a backbone that aligned it "
+                    f"(--backbone {'clap' if tower == 'audio' else 'siglip'})."
                 )
         if tuning == "zero-shot" and not backbone.main.pretrained:
             self.note(f"{backbone.main.name} has no pretrained weights, so without training it scores at chance.")

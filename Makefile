@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+# The version that CI tests. Any from 2.11 on will do: make setup TORCH=torch
+TORCH ?= torch==2.13.0
+BIN := $(VENV)/bin
+
+.PHONY: setup demo test bench
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet '$(TORCH)'
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/mmbench eval --method gram --method gram:cosine --task demo-retrieval >/dev/null
+	$(BIN)/mmbench eval --method gram --task demo-retrieval --set task.modalities=video,audio >/dev/null
+	$(BIN)/mmbench leaderboard --task demo-retrieval
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+# Only clip_benchmark's metric code is used, and that needs none of its other dependencies.
+bench: setup
+	$(BIN)/python -m pip install --quiet --no-deps clip-benchmark==1.6.2
+	$(BIN)/python ci/bench_volume.py
+	$(BIN)/python ci/bench_recall.py

@@ -1,0 +1,65 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+from hypothesis import settings
+
+import builders
+from mmbench.cli import main
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests whose data or device is absent are deselected, never skipped one by one."""
+    absent = set() if os.environ.get("MMBENCH_TEST_DATA") else {"reference", "realdata"}
+    absent |= set() if torch.cuda.is_available() else {"gpu"}
+    dropped = [item for item in items if absent & {mark.name for mark in item.iter_markers()}]
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.setenv("MMBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("MMBENCH_DB", str(tmp_path / "results.db"))
+    monkeypatch.delenv("MMBENCH_DATA", raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    return Path(os.environ["MMBENCH_TEST_DATA"]).absolute()
+
+
+@pytest.fixture
+def cli():
+    """Run `mmbench WORDS` in this process. A string is split at spaces; anything else is one argument."""
+
+    def run(*words, code=0):
+        arguments = [part for word in words for part in (word.split() if isinstance(word, str) else [str(word)])]
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return run
+
+
+@pytest.fixture
+def rows(cli):
+    return lambda *words: json.loads(cli(*words, "--json").stdout)
+
+
+@pytest.fixture(scope="session")
+def manifest(tmp_path_factory):
+    """A manifest of 16 training, 6 validation and 7 test clips, some without sound or a subtitle. Do not change it."""
+    return builders.clip_manifest(tmp_path_factory.mktemp("clips"))
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """Folders of small random transformers models, by model type."""
+    return builders.random_models(tmp_path_factory.mktemp("models"))

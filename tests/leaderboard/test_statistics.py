@@ -1,0 +1,63 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from mmbench.leaderboard.statistics import summarise
+
+
+def test_the_interval_follows_the_formula():
+    scores = 100.0 * (np.random.default_rng(0).random((3, 50)) < [[0.4], [0.5], [0.6]])
+    a, b = scores.mean(axis=1).var(ddof=1) / 3, scores.mean(axis=0).var(ddof=1) / 50
+    half = (a * stats.t.ppf(0.975, 2) + b * stats.t.ppf(0.975, 49)) / (a + b) * math.sqrt(a + b)
+    summary = summarise("rate", scores, range(50), deterministic=False)
+    assert summary["ci"] == pytest.approx([scores.mean() - half, scores.mean() + half])
+    assert summary["std"] == pytest.approx(math.sqrt(3 * a)) and summary["values"] == scores.mean(axis=1).tolist()
+
+
+@pytest.mark.parametrize("reducer", ["mean", "median"])
+def test_repeating_examples_within_clusters_adds_no_certainty(reducer):
+    scores = np.random.default_rng(1).integers(1, 30, (2, 40)).astype(float)
+    once, five_times = (summarise(reducer, scores.repeat(k, axis=1), np.arange(40).repeat(k), False) for k in (1, 5))
+    assert five_times["ci"] == pytest.approx(once["ci"])
+
+
+@pytest.mark.parametrize("hits", [0, 20])
+def test_rates_of_0_and_100_get_wilson_intervals(hits):
+    expected = stats.binomtest(hits, 20).proportion_ci(method="wilson")
+    found = summarise("rate", np.full((3, 100), 5.0 * hits), np.arange(20).repeat(5), deterministic=False)
+    assert found["ci"] == pytest.approx([100 * expected.low, 100 * expected.high])
+
+
+def test_the_medians_interval_agrees_with_scipys_bootstrap():
+    values = np.random.default_rng(2).exponential(50, 400)
+    error = stats.bootstrap([values], np.median, n_resamples=2000, rng=np.random.default_rng(3)).standard_error
+    low, high = summarise("median", values[None], range(400), deterministic=True)["ci"]
+    assert (low + high) / 2 == pytest.approx(np.median(values)) and high - low == pytest.approx(3.93 * error, rel=0.15)
+
+
+def test_what_cannot_be_known_is_null_and_never_nan():
+    assert summarise("mean", np.array([[4.0]]), [0], deterministic=False) == {
+        "mean": 4,
+        "std": None,
+        "ci": [None, None],
+        "values": [4],
+    }
+    assert summarise("mean", np.array([[4.0, 4]]), [0, 1], deterministic=True) == {
+        "mean": 4,
+        "std": 0,
+        "ci": [4, 4],
+        "values": [4],
+    }
+
+
+@pytest.mark.parametrize(("seed_noise", "cluster_noise"), [(0, 0), (0.3, 0), (0.05, 1.5), (0.3, 1.5)])
+def test_intervals_cover_the_truth(seed_noise, cluster_noise):
+    rng, clusters, covered = np.random.default_rng(4), np.arange(100).repeat(5), 0
+    for _ in range(600):
+        latent = rng.normal(0, seed_noise, (3, 1)) + rng.normal(0, cluster_noise, 100)[clusters]
+        scores = 100.0 * (latent + rng.normal(0, 1, 500) + rng.normal(0, 0.3, (3, 500)) > 0)
+        low, high = summarise("rate", scores, clusters, deterministic=False)["ci"]
+        covered += low <= 50 <= high
+    assert covered / 600 >= 0.93
