@@ -1,5 +1,6 @@
 """The `retrieval` task: a user's own table of captions and modalities."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def read_manifest(path: Path) -> Corpus:
     for record in records:
         cells = {name: text for name in kinds if (text := record.text(name))}
         item_id = record.required(id_key) if id_key else record.required(*file_columns)
-        sources, faults = _locate(cells, kinds, path.parent, record)
+        sources, faults = _locate(cells, kinds, path.parent)
         if soundtrack in sources:
             sources["audio"] = Source("audio", path=sources[soundtrack].path)
         elif soundtrack in faults:
@@ -104,16 +105,13 @@ def _column_kinds(columns: Sequence[str], records: Sequence[Record]) -> dict[str
     return {name: kinds[name] for name in sorted(kinds, key=place)}
 
 
-def _locate(
-    cells: dict[str, str], kinds: dict[str, Kind], folder: Path, record: Record
-) -> tuple[dict[str, Source], dict[str, str]]:
+def _locate(cells: dict[str, str], kinds: dict[str, Kind], folder: Path) -> tuple[dict[str, Source], dict[str, str]]:
     sources, faults = {}, {}
     for name, cell in cells.items():
         if kinds[name] == "text":
             sources[name] = Source("text", cell)
-        elif len(cell) > 4096 or "\0" in cell:
-            raise record.error(f"{name} should be the path of a file")
-        elif (path := folder / Path(cell.replace("\\", "/")).expanduser()).is_file():
+        # Unlike Path.is_file, this never raises, whatever the cell holds.
+        elif os.path.isfile(path := folder / cell.replace("\\", "/")):  # noqa: PTH113
             sources[name] = Source(kinds[name], path=path)
         else:
             faults[name] = f"no file {cell}"
