@@ -4,8 +4,10 @@ import random
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 
 from mmbench.backbones.features import Features
 from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
@@ -53,13 +55,33 @@ def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, de
         blank = pooled.new_zeros(len(inputs), tokens, tower.token_width)
         return Features(pooled, present, blank, blank[..., 0].bool())
     lengths = torch.tensor([part.length for part in flat], device=device)
-    vectors, states, mask = tower(tower.collate(flat).to(device), lengths)
+    vectors, states, mask = _in_batches(tower, tower.collate(flat).to(device), lengths, keep_tokens=tokens > 0)
     with torch.autocast(device.type, enabled=False):
         owner = torch.arange(len(inputs)).repeat_interleave(torch.tensor(counts)).to(device)
         pooled = normalize(pooled.index_add(0, owner, normalize(vectors.float(), dim=1)), dim=1)
         if not tokens:
             return Features(pooled, present)
-        if mask is None:
-            mask = torch.ones(states.shape[:2], dtype=torch.bool, device=device)
         states, mask = (pad_sequence(t.split(counts), batch_first=True).flatten(1, 2) for t in (states.float(), mask))
         return Features(pooled, present, *pool_tokens(states, mask, tokens))
+
+
+def _in_batches(tower: Tower, values: Tensor, lengths: Tensor, keep_tokens: bool) -> list[Tensor]:
+    """The tower's outputs, with the memory of one small batch however many parts there are.
+
+    A contrastive step needs all its embeddings at once, so in training each batch is computed again
+    during the backward pass instead of keeping its activations.
+    """
+
+    def run(values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        vectors, states, mask = tower(values, lengths)
+        if not keep_tokens:
+            states, mask = states.new_empty(len(states), 0, 0), None
+        return vectors, states, states.new_ones(states.shape[:2], dtype=torch.bool) if mask is None else mask
+
+    size = tower.batch_size(values.device)
+    recompute = torch.is_grad_enabled() and len(values) > size
+    outputs = [
+        checkpoint(run, *batch, use_reentrant=False) if recompute else run(*batch)
+        for batch in zip(values.split(size), lengths.split(size), strict=True)
+    ]
+    return [torch.cat(pieces) for pieces in zip(*outputs, strict=True)]

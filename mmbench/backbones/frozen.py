@@ -25,12 +25,6 @@ from mmbench.storage.hashing import digest
 _FLUSH_SECONDS, _FLUSH_ROWS = 15, 4096
 
 
-def inputs_per_batch(kind: Kind, sampling: Sampling, runtime: Runtime) -> int:
-    """On a CPU small batches are fastest, since their activations stay in cache."""
-    parts = {"text": 32, "image": 8, "video": 8, "audio": 4}[kind] * (1 if runtime.on_cpu else 32)
-    return max(1, parts // {"video": sampling.frames, "audio": sampling.audio_windows}.get(kind, 1))
-
-
 def _key(source: Source, view: int) -> str:
     return digest(source.content, effective_view(source, view))
 
@@ -91,7 +85,8 @@ class FrozenEncoder:
         if not work:
             return
         tower, keys = self._tower(kind), list(work)
-        size = inputs_per_batch(kind, self.sampling, self.runtime)
+        parts_each = {"video": self.sampling.frames, "audio": self.sampling.audio_windows}.get(kind, 1)
+        size = max(1, tower.batch_size(self.runtime.device) // parts_each)
         decoded = prefetch(
             lambda job: read_parts(tower, job[0], self.sampling, job[1]), work.values(), self.runtime.decoders, 2 * size
         )

@@ -33,6 +33,7 @@ class TinyText(TextTower):
     """Words are hashed, so there is no vocabulary to fit or to store."""
 
     width = token_width = WIDTH
+    cpu_batch = 1024
     buckets, max_length = 4096, 64
 
     def __init__(self) -> None:
@@ -54,6 +55,7 @@ class TinyImage(ImageTower):
     """A convolutional stem turns 32 x 32 pixels into 4 x 4 tokens."""
 
     width = token_width = WIDTH
+    cpu_batch = 1024
 
     def __init__(self) -> None:
         super().__init__((32, 32), mean=[0.5] * 3, std=[0.5] * 3)
@@ -73,6 +75,7 @@ class TinyAudio(AudioTower):
     """A token is 128 ms: four frames of loudness in 32 frequency bands that widen with pitch."""
 
     width = token_width = WIDTH
+    cpu_batch = 1024
     sample_rate, window = 16_000, 160_000
     frame, frames_per_token, bands = 512, 4, 32
 

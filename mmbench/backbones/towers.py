@@ -23,6 +23,10 @@ class Tower(nn.Module):
     width: int  # of the pooled vector
     token_width: int
     lora_targets: tuple[str, ...] = ()  # names of the linear layers that LoRA adapts
+    cpu_batch = 8  # parts in one pass on a CPU, where small batches are fastest because they stay in cache
+
+    def batch_size(self, device: torch.device) -> int:
+        return self.cpu_batch * (1 if device.type == "cpu" else 8)
 
     def collate(self, parts: Sequence[Part]) -> Tensor:
         return torch.stack([part.values for part in parts])
@@ -34,6 +38,7 @@ class Tower(nn.Module):
 
 class TextTower(Tower):
     pad_id: int = 0
+    cpu_batch = 32
 
     def prepare(self, text: str) -> Part:
         """Token ids, cut to what the model holds."""
@@ -46,6 +51,7 @@ class TextTower(Tower):
 class AudioTower(Tower):
     sample_rate: int
     window: int  # samples that one part holds
+    cpu_batch = 4
 
     def prepare(self, sound: np.ndarray) -> Part:
         """The model's input for at most `window` samples of mono sound."""

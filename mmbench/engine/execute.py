@@ -36,8 +36,7 @@ def execute(plan: Plan) -> None:
             note(message)
         if runtime.is_main:
             plan.store.add(plan.protocol, job.entry, run)
-        main = run.scores[plan.protocol.main_metric]
-        note(f"{_label(job, seed)}: {plan.protocol.main_metric} {reduce_scores(main.reducer, main.values):.1f}")
+        note(f"{_label(job, seed)}: {_summary(run, plan.protocol.main_metric)}")
 
 
 class Runner:
@@ -104,6 +103,12 @@ class Runner:
 
 def _label(job: Job, seed: int) -> str:
     return job.entry.method if job.entry.deterministic else f"{job.entry.method}, seed {seed}"
+
+
+def _summary(run: Run, metric: str) -> str:
+    scores, epoch = run.scores[metric], (run.details["training"] or {}).get("selected_epoch")
+    kept = "" if epoch is None else f" at epoch {epoch}" if epoch else " untrained: no epoch did better in validation"
+    return f"{metric} {reduce_scores(scores.reducer, scores.values):.1f}{kept}"
 
 
 def _check_method(job: Job) -> None:

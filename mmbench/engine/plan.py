@@ -86,7 +86,7 @@ class Plan:
 
 
 def make_plan(request: Request) -> Plan:
-    """Cheap checks come first: names and options, then the database, the data and last the backbone's files."""
+    """Cheap checks come first: names and options, then the data. A request that fails creates no database."""
     plugins = registry.installed()
     spec = request.task if isinstance(request.task, TaskSpec) else plugins.task(request.task)
     settings = _by_scope(request.settings or {})
@@ -97,7 +97,6 @@ def make_plan(request: Request) -> Plan:
     backbone_options = BackboneOptions.parse("backbone", settings["backbone"])
     _check_numbers(request)
     backbone = Backbone(str(request.backbone or spec.backbone), backbone_options, plugins.all(BackboneSpec))
-    store = Store(database_path(request.db))
     task = spec.load()(spec, task_options, _data(request, spec), request.limit)
 
     notes, runnable = [], []
@@ -114,6 +113,7 @@ def make_plan(request: Request) -> Plan:
         _job(choice, options, conditions, protocol, hashes[choice.spec.name], backbone, request.seeds)
         for choice, options, conditions in runnable
     ]
+    store = Store(database_path(request.db))
     return Plan(task, backbone, protocol, jobs, store, request.force, [*task.notes, *notes])
 
 

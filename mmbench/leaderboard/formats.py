@@ -30,18 +30,28 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
 def print_tables(tables: Sequence[Table]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     for table in tables:
-        grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for index, name in enumerate(table.header):
-            grid.add_column(name, justify="left" if index < table.labels else "right", no_wrap=True)
-        for line in table.body:
-            grid.add_row(*line)
-        # Never squeeze a column: a long line is better than a number cut short.
-        console.width = max(console.width, console.measure(grid, options=console.options.update_width(9999)).maximum)
+        # A narrow terminal loses whole columns. None is ever squeezed, which would cut numbers short.
+        for left_out in ((), ("_r5",), ("_r5", "_r10")):
+            grid = _grid(table, left_out)
+            width = console.measure(grid, options=console.options.update_width(9999)).maximum
+            if width <= console.width or not console.is_terminal:
+                break
+        grid.width = width
         console.print(table.title, style="bold", soft_wrap=True)
-        console.print(grid)
+        console.print(grid, crop=False)
         for footnote in table.footnotes:
             console.print(footnote, style="dim", soft_wrap=True)
         console.print()
+
+
+def _grid(table: Table, left_out: tuple[str, ...]) -> RichTable:
+    shown = [index for index, name in enumerate(table.header) if not name.endswith(left_out)]
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index in shown:
+        grid.add_column(table.header[index], justify="left" if index < table.labels else "right", no_wrap=True)
+    for line in table.body:
+        grid.add_row(*(line[index] for index in shown))
+    return grid
 
 
 def as_json(rows: Sequence[Row]) -> str:

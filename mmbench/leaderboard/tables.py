@@ -7,7 +7,7 @@ from typing import Any
 
 from mmbench.leaderboard.rows import Row
 
-_HEADLINE_ENDINGS = ("_r1", "_r10", "top1", "top5", "top10")
+_HEADLINE_ENDINGS = ("_r1", "_r5", "_r10", "top1", "top5", "top10")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _footnotes(rows: Sequence[Row], shared: dict[str, str]) -> list[str]:
     first = rows[0]
     counts = ", ".join(f"{count:,} {name}" for name, count in first["counts"].items())
     notes = [
-        "± is half the 95% interval, over seeds and test examples.",
+        "± spans the 95% interval, over seeds and test examples.",
         f"Protocol {first['protocol']}: {counts}.",
         f"Settings: {', '.join(_pairs((first['budget'] or {}) | shared))}.",
     ]
@@ -106,11 +106,7 @@ def _text(value: Any) -> str:
 
 def _estimate(metric: dict[str, Any]) -> str:
     mean, (low, high) = metric["mean"], metric["ci"]
-    if low is None:
-        return f"{mean:.1f}"
-    if abs((high - mean) - (mean - low)) < 0.05:
-        return f"{mean:.1f} ±{high - mean:.1f}"
-    return f"{mean:.1f} [{low:.1f}, {high:.1f}]"
+    return f"{mean:.1f}" if low is None else f"{mean:.1f} ±{max(high - mean, mean - low):.1f}"
 
 
 def _figure(value: float | None) -> str:

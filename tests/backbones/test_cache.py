@@ -11,6 +11,7 @@ import builders
 import mmbench
 from mmbench.backbones import frozen
 from mmbench.backbones.cache import FeatureCache
+from mmbench.backbones.tiny import TinyImage
 from mmbench.storage import hashing
 from mmbench.storage.hashing import digest
 
@@ -105,6 +106,7 @@ def test_work_done_before_an_interruption_is_kept(manifest, encoded, monkeypatch
         return encode_parts(*arguments)
 
     monkeypatch.setattr(frozen, "encode_parts", interrupted)
+    monkeypatch.setattr(TinyImage, "cpu_batch", 8)  # one clip
     with pytest.raises(KeyboardInterrupt):
         mmbench.evaluate("zero-shot", "retrieval", data=manifest, backbone="tiny")
     encoded.clear()

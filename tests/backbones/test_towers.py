@@ -128,6 +128,18 @@ def test_features_do_not_depend_on_the_rest_of_the_batch(tmp_path, kind):
     assert_close(vars(together[2:]), vars(alone), atol=1e-5, rtol=0)
 
 
+def test_small_passes_give_the_gradient_of_one_large_pass(models, tmp_path):
+    tower = load(resolve(models["clip"]).main)["image"]
+    sources = [Source("video", path=builders.clip(tmp_path / f"{n}.mp4", n)) for n in range(3)]
+    parts = [read_parts(tower, source, Sampling(frames=3)) for source in sources]
+    results = []
+    for tower.cpu_batch in (9, 2):
+        features = encode_parts(tower, parts, 4, torch.device("cpu"))
+        loss = (features.pooled @ features.pooled.T).logsumexp(dim=1).sum() + features.tokens.square().mean()
+        results.append([features.pooled, *torch.autograd.grad(loss, list(tower.parameters()))])
+    assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
 def test_views_differ_from_each_other_but_never_between_calls(tmp_path):
     tower, source = (
         load(resolve("tiny").main)["image"],

@@ -57,6 +57,11 @@ def test_gram_layout_groups_rows_and_matches_whole_stems(folder):
         plan("msrvtt", folder, "gram")
 
 
+def test_another_datasets_sound_next_door_is_not_taken(folder):
+    builders.wav(folder.parent / "audio/video10.wav", builders.tone())
+    assert contents("msrvtt", folder)["test"]["video10"][1]["audio"] == "video10.mp4"
+
+
 def test_validation_is_a_fixed_recorded_part_of_training(folder):
     first = plan("msrvtt", folder, "gram")
     assert first.protocol.counts == {"queries": 6, "test items": 3, "training items": 3, "validation items": 2}

@@ -8,7 +8,14 @@ from mmbench.tasks.retrieval import hub
 from mmbench.tasks.retrieval.annotations import Annotation, read_annotations, read_lines
 from mmbench.tasks.retrieval.catalogue import Dataset
 from mmbench.tasks.retrieval.corpus import Corpus, Item
-from mmbench.tasks.retrieval.discovery import MediaIndex, SplitFiles, find_split_files, media_folders, user_path
+from mmbench.tasks.retrieval.discovery import (
+    MediaIndex,
+    SplitFiles,
+    find_split_files,
+    media_folders,
+    plainly_named_folders,
+    user_path,
+)
 from mmbench.tasks.retrieval.task import RetrievalTask
 
 
@@ -20,10 +27,7 @@ class DatasetTask(RetrievalTask):
         root = hub.dataset_folder(self.spec.name, record, data, self.options.hub)
         files = find_split_files(record.layouts, self._annotation_places(root))
         annotations = {split: read_annotations(reader, path, split) for split, (reader, path) in files.items()}
-        videos = MediaIndex(self._folders(root, "video") or hub.unpacked_archives(record, root), ["video"])
-        audio_folders = self._folders(root, "audio")
-        # In a folder of its own, sound may also be kept in a video container such as .mkv.
-        audios = MediaIndex(audio_folders, ["audio"] if root in audio_folders else ["audio", "video"])
+        videos, audios = self._media(root)
         splits = {split: [self._item(row, videos, audios) for row in rows] for split, rows in annotations.items()}
 
         if "train" in splits and not any(source.path for item in splits["train"] for source in item.sources.values()):
@@ -49,9 +53,16 @@ class DatasetTask(RetrievalTask):
         name = self.spec.name
         return [root, *(root / sub for sub in ("annotations", f"annotations/{name}", name, f"{name}_data", "raw_data"))]
 
-    def _folders(self, root: Path, kind: Kind) -> list[Path]:
-        given = getattr(self.options, f"{kind}s")
-        return [user_path(f"{kind}s", given, root)] if given else media_folders(root, kind)
+    def _media(self, root: Path) -> tuple[MediaIndex, MediaIndex]:
+        def folders(kind: Kind) -> list[Path]:
+            given = getattr(self.options, f"{kind}s")
+            return [user_path(f"{kind}s", given, root)] if given else media_folders(root, kind)
+
+        video, audio = folders("video") or hub.unpacked_archives(self.spec.record, root), folders("audio")
+        if not video and not audio:  # a folder of annotations beside `videos/`
+            video, audio = plainly_named_folders(root.parent, "video"), plainly_named_folders(root.parent, "audio")
+        # In a folder of its own, sound may also be kept in a video container such as .mkv.
+        return MediaIndex(video, ["video"]), MediaIndex(audio, ["audio"] if root in audio else ["audio", "video"])
 
     def _item(self, row: Annotation, videos: MediaIndex, audios: MediaIndex) -> Item:
         names = [row.id, row.id.removeprefix("v_"), *row.other_names]

@@ -64,21 +64,26 @@ def _find(folder: Path, name: str | None) -> Path | None:
 
 
 def media_folders(root: Path, kind: Kind) -> list[Path]:
-    """`videos/` or the like, else the folder itself. A folder of annotations may lie beside `videos/`."""
-    exact = {kind, f"{kind}s", *(["clips"] if kind == "video" else [])}
-    inside = [path for path in sorted(root.iterdir()) if path.is_dir()]
-    if named := [p for p in inside if p.name.casefold() in exact] or [p for p in inside if kind in p.name.casefold()]:
-        return named
-    if any(kind_of(path.name) == kind for path in root.iterdir()):
-        return [root]
-    return [root.parent / name for name in sorted(exact) if (root.parent / name).is_dir()]
+    """`videos/`, else folders such as `MSRVTT_Videos/`, else the folder itself if the files lie there."""
+    if exact := plainly_named_folders(root, kind):
+        return exact
+    names = {path: path.name.casefold() for path in sorted(root.iterdir())}
+    # `videos_without_audio` holds video.
+    similar = [
+        p for p, name in names.items() if kind in name and (kind == "video" or "video" not in name) and p.is_dir()
+    ]
+    return similar or [root] * any(kind_of(name) == kind for name in names.values())
+
+
+def plainly_named_folders(root: Path, kind: Kind) -> list[Path]:
+    names = {kind, f"{kind}s", *(["clips"] if kind == "video" else [])}
+    return [path for path in sorted(root.iterdir()) if path.name.casefold() in names and path.is_dir()]
 
 
 class MediaIndex:
     """Files by their exact stem, so that `video1` can never stand for `video10`."""
 
     def __init__(self, folders: Sequence[Path], kinds: Sequence[Kind]) -> None:
-        self.folders = folders
         self._files: dict[str, list[Path]] = defaultdict(list)
         for folder in folders:
             for parent, _, names in os.walk(folder, followlinks=True):

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from mmbench.backbones.columns import Column
 from mmbench.backbones.features import Features
-from mmbench.backbones.frozen import inputs_per_batch
 from mmbench.engine.interfaces import Conditions, Outcome, Trial
 from mmbench.media.sources import Source
 from mmbench.options import MethodOptions
@@ -156,10 +155,7 @@ class RetrievalTrial(Trial):
 
     def _through(self, columns: Columns, count: int, embed: Callable[[Items], Items]) -> Items:
         """All rows of `columns`, through the towers and then through `embed` in float32."""
-        size = 512
-        if self.towers and self.inputs.backbone.main.pretrained:
-            kinds = [self.task.kinds.get(name, "text") for name in columns]
-            size = min(inputs_per_batch(kind, self.task.options.sampling, self.runtime) for kind in kinds)
+        size = self.task.options.batch_size if self.towers else 512
         batches = [range(start, min(count, start + size)) for start in range(0, count, size)]
         # Cached features are not worth sending between processes; the towers' work is.
         shared = bool(self.towers) and self.runtime.processes > 1
