@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -41,9 +42,9 @@ class Record:
         return text
 
     def texts(self, *keys: str) -> list[str]:
-        """One text or a list of them, none of which may be empty."""
+        """One piece of prose or a list of them, none of which may be empty."""
         value = self.first(keys)
-        texts = [self._as_text(each, keys[0]) for each in (value if isinstance(value, list) else [value])]
+        texts = [tidy(self._as_text(each, keys[0])) for each in (value if isinstance(value, list) else [value])]
         if not texts or not all(texts):
             raise self.error(f"a text is empty or absent (looked for {', '.join(keys)})")
         return texts
@@ -53,6 +54,11 @@ class Record:
             raise self.error(f"{key} should be text, but is a {type(value).__name__}")
         # pandas writes an empty cell to JSON as NaN, the only value that differs from itself.
         return "" if value is None or value != value else str(value).strip()
+
+
+def tidy(prose: str) -> str:
+    """One spelling for what reads the same: composed accents, and single plain spaces."""
+    return unicodedata.normalize("NFC", " ".join(prose.split()))
 
 
 def read_text(path: Path) -> str:

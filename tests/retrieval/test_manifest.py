@@ -48,10 +48,17 @@ def test_rows_with_one_id_are_one_item(folder):
         "Caption\n" + CLEAN,
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("a b/", "a b\\"),
+        CLEAN.replace("red, round", "red,\u00a0 round"),
     ],
 )
 def test_a_table_as_people_save_it_reads_like_the_clean_one(folder, saved):
     assert read(folder, saved) == read(folder, CLEAN)
+
+
+def test_unused_columns_and_composed_accents_change_no_item(folder):
+    decomposed = read(folder, "caption,image,notes\ncafe\u0301,b.png,blurred\n")
+    assert decomposed.splits == read(folder, "caption,image\ncaf\u00e9,b.png\n").splits
+    assert decomposed.unused_columns == ["notes"]
 
 
 def test_json_lines_read_like_the_table(folder):

@@ -14,6 +14,7 @@ from mmbench.tasks.tabular import (
     json_records,
     read_json,
     read_text,
+    tidy,
 )
 
 
@@ -50,7 +51,7 @@ def _gram(path: Path, split: str) -> Iterator[Annotation]:
     for record in json_records(path):
         clip = _clip_id(record, "clip_id", "video_id", "image_id", "image", "video", "id")
         captions = record.texts("desc", "caption", "vast_cap", "description")
-        yield Annotation(clip, captions, record.text("subtitle"))
+        yield Annotation(clip, captions, tidy(record.text("subtitle")))
 
 
 def _clip4clip_msrvtt(path: Path, split: str) -> Iterator[Annotation]:

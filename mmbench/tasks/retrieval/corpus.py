@@ -22,7 +22,7 @@ class Item:
 class Corpus:
     splits: dict[str, list[Item]]  # "test" is always there
     kinds: dict[str, Kind]  # by modality; the first is what the task retrieves
-    on_request: frozenset[str] = frozenset()  # modalities that are used only if `task.modalities` names them
+    unused_columns: Sequence[str] = ()  # of a manifest
     classes: Sequence[str] = ()  # in classification, every text that may be an item's caption
 
 

@@ -17,6 +17,7 @@ from mmbench.tasks.retrieval.discovery import (
     user_path,
 )
 from mmbench.tasks.retrieval.task import RetrievalTask
+from mmbench.tasks.tabular import tidy
 
 
 class DatasetTask(RetrievalTask):
@@ -82,7 +83,7 @@ class DatasetTask(RetrievalTask):
         """Every class named anywhere, also by clips that are not here: fewer classes would be an easier task."""
         names = {label for rows in annotations.values() for row in rows for label in row.captions}
         if (listing := files["test"][1].with_name("classes.txt")).exists():
-            names.update(read_lines(listing))
+            names.update(map(tidy, read_lines(listing)))
         return sorted(map(self._prompt, names))
 
     def _prompt(self, name: str) -> str:

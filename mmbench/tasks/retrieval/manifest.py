@@ -8,10 +8,11 @@ from mmbench.errors import UsageError, some_of
 from mmbench.media.sources import Kind, Source, kind_of
 from mmbench.tasks.retrieval.corpus import Corpus, Item
 from mmbench.tasks.retrieval.task import RetrievalTask
-from mmbench.tasks.tabular import Record, csv_records, json_records
+from mmbench.tasks.tabular import Record, csv_records, json_records, tidy
 
 _CAPTION = ("caption", "captions", "text", "sentence", "desc", "description")
 _ID = ("id", "item_id", "clip_id", "video_id", "image_id")
+_SPLIT = ("split", "subset", "partition")
 _SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation", "dev"), "val"
 )
@@ -25,22 +26,31 @@ _KNOWN_KINDS: dict[str, Kind] = {
     "subtitles": "text",
     "transcript": "text",
 }
-_TABLES, _JSON = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json")
+_JSON = (".jsonl", ".ndjson", ".json")
 
 
 class ManifestTask(RetrievalTask):
     def read(self, data: Path | None) -> Corpus:
-        return read_manifest(_find_manifest(data))
+        corpus = read_manifest(_find_manifest(data), self.options.modalities or ())
+        if corpus.unused_columns:
+            self.note(
+                f"These columns are not used unless task.modalities names them: {some_of(corpus.unused_columns)}."
+            )
+        return corpus
 
 
-def read_manifest(path: Path) -> Corpus:
+def read_manifest(path: Path, named: Sequence[str] = ()) -> Corpus:
+    """Text columns besides subtitles may be labels that give the answer away, so only `named` ones are read."""
     records = json_records(path) if path.suffix.casefold() in _JSON else csv_records(path, [_CAPTION])
     if not records:
         raise UsageError(f"{path} has no rows.")
     columns = list(dict.fromkeys(name for record in records for name in record.values))
     caption_keys = [name for name in _CAPTION if name in columns][:1] or _CAPTION
     id_key = next((name for name in _ID if name in columns), None)
-    kinds = _column_kinds([name for name in columns if name not in (*caption_keys, id_key, "split")], records)
+    split_key = next((name for name in _SPLIT if name in columns), None)
+    kinds = _column_kinds([name for name in columns if name not in (*caption_keys, id_key, split_key)], records)
+    unused = [name for name, kind in kinds.items() if kind == "text" and name not in (*_KNOWN_KINDS, *named)]
+    kinds = {name: kind for name, kind in kinds.items() if name not in unused}
     file_columns = [name for name, kind in kinds.items() if kind != "text"]
     if not file_columns:
         raise UsageError(f"{path} has no column of media files, such as video, image, audio or depth.")
@@ -57,16 +67,14 @@ def read_manifest(path: Path) -> Corpus:
         elif soundtrack in faults:
             faults["audio"] = faults[soundtrack]
         item = Item(item_id, tuple(record.texts(*caption_keys)), sources, faults)
-        items = splits.setdefault(_split(record) if "split" in columns else "test", {})
+        items = splits.setdefault(_split(record, split_key) if split_key else "test", {})
         items[item_id] = _merged(items[item_id], item, record) if item_id in items else item
     if not splits["test"]:
         raise UsageError(f"{path} has no row whose split is test.")
 
-    # Other text columns may be labels or notes that would give the answer away.
-    on_request = frozenset(name for name, kind in kinds.items() if kind == "text" and name not in _KNOWN_KINDS)
     if soundtrack:
         kinds = {soundtrack: "video", "audio": "audio", **kinds}
-    return Corpus({split: list(items.values()) for split, items in splits.items()}, kinds, on_request)
+    return Corpus({split: list(items.values()) for split, items in splits.items()}, kinds, unused_columns=unused)
 
 
 def _find_manifest(data: Path | None) -> Path:
@@ -109,7 +117,7 @@ def _locate(cells: dict[str, str], kinds: dict[str, Kind], folder: Path) -> tupl
     sources, faults = {}, {}
     for name, cell in cells.items():
         if kinds[name] == "text":
-            sources[name] = Source("text", cell)
+            sources[name] = Source("text", tidy(cell))
         # Unlike Path.is_file, this never raises, whatever the cell holds.
         elif os.path.isfile(path := folder / cell.replace("\\", "/")):  # noqa: PTH113
             sources[name] = Source(kinds[name], path=path)
@@ -118,8 +126,8 @@ def _locate(cells: dict[str, str], kinds: dict[str, Kind], folder: Path) -> tupl
     return sources, faults
 
 
-def _split(record: Record) -> str:
-    name = record.required("split")
+def _split(record: Record, key: str) -> str:
+    name = record.required(key)
     if name.casefold() not in _SPLIT_NAMES:
         raise record.error(f"the split should be train, val or test, but is {name!r}")
     return _SPLIT_NAMES[name.casefold()]
@@ -128,10 +136,8 @@ def _split(record: Record) -> str:
 def _merged(first: Item, again: Item, record: Record) -> Item:
     """Rows with one id are one item with several captions. They may leave its other cells empty."""
     for name, source in again.sources.items():
-        if first.sources.get(name, source) != source and (source.path or name in _KNOWN_KINDS):
+        if first.sources.get(name, source) != source:
             raise record.error(f"{first.id} already has another {name}; give each item an id of its own")
-    # A column that differs from caption to caption is no modality of the item, whichever row comes first.
-    clashing = {name for name, source in again.sources.items() if first.sources.get(name, source) != source}
-    faults = {**first.faults, **again.faults, **dict.fromkeys(clashing, "it differs between the item's rows")}
+    faults = {**first.faults, **again.faults}
     sources = {name: source for name, source in {**first.sources, **again.sources}.items() if name not in faults}
     return Item(first.id, first.captions + again.captions, sources, faults)

@@ -163,17 +163,15 @@ class RetrievalTask(Task):
     def _named_modalities(self) -> list[str]:
         for name in self.options.modalities or ():
             if name not in self.kinds:
-                raise unknown("modality in this data:", name, self.kinds)
+                raise unknown("modality", name, [*self.kinds, *self.corpus.unused_columns])
         return [name for name in self.kinds if name in (self.options.modalities or ())]
 
     def _default_modalities(self, backbone: Backbone, tuning: Tuning) -> list[str]:
         """With training, all that the data has. Without, the first that pre-training aligned with text."""
-        target, *others = offered = [name for name in self.kinds if name not in self.corpus.on_request]
+        target, *others = self.kinds
         if tuning != "zero-shot":
             return [target, *(name for name in others if self._found(name, "train") and self._found(name, "test"))]
-        media = [
-            name for name in offered if self.kinds[name] != "text" and backbone.aligned(TOWER_OF[self.kinds[name]])
-        ]
+        media = [name for name, kind in self.kinds.items() if kind != "text" and backbone.aligned(TOWER_OF[kind])]
         chosen = next((name for name in media if name == target or self._found(name, "test")), target)
         if chosen != target:
             self.note(f"{backbone.main.name} cannot encode {target}, so untrained methods use {chosen} in its place.")
