@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -103,6 +103,14 @@ class ClapAudio(AudioTower):
         self.width, self.token_width = width, model.config.hidden_size
         self.sample_rate, self.window = extractor.sampling_rate, extractor.nb_max_samples
 
+    def train(self, mode: bool = True) -> Self:
+        """Batch norm keeps its pretrained statistics, or a clip's vector would depend on the rest of its batch."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
+        return self
+
     def prepare(self, sound: np.ndarray) -> Part:
         # A window never needs cutting, so the extractor's random crop is never taken.
         layout = "fusion" if self.model.config.enable_fusion else "rand_trunc"
@@ -120,11 +128,12 @@ def load_siglip(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
     with _loading(folder):
         model = _model(transformers.SiglipModel, folder, dtype)
         text, vision = model.config.text_config, model.config.vision_config
+        processor = transformers.SiglipImageProcessorPil.from_pretrained(folder)
         return {
             "text": SiglipText(
                 model.text_model, nn.Identity(), text.projection_size, _tokenizer(folder), text.max_position_embeddings
             ),
-            "image": Vision(model.vision_model, nn.Identity(), vision.hidden_size, _image_processor(folder)),
+            "image": Vision(model.vision_model, nn.Identity(), vision.hidden_size, processor),
         }
 
 
@@ -132,9 +141,10 @@ def load_clip(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
     with _loading(folder):
         model = _model(transformers.CLIPModel, folder, dtype)
         width, positions = model.config.projection_dim, model.config.text_config.max_position_embeddings
+        processor = transformers.CLIPImageProcessorPil.from_pretrained(folder)
         return {
             "text": Text(model.text_model, model.text_projection, width, _tokenizer(folder), positions),
-            "image": Vision(model.vision_model, model.visual_projection, width, _image_processor(folder)),
+            "image": Vision(model.vision_model, model.visual_projection, width, processor),
         }
 
 
@@ -169,10 +179,6 @@ def _tokenizer(folder: Path) -> Any:
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
         raise ValueError("its tokeniser files are absent")
     return tokenizer
-
-
-def _image_processor(folder: Path) -> Any:
-    return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
 
 
 @contextmanager

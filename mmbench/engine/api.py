@@ -28,10 +28,12 @@ def evaluate(
 
     A method is a name such as `"gram:cosine"`, a subclass of `RetrievalMethod`, or a `MethodSpec`. `settings` has
     the keys of `--set`, such as `{"task.frames": 2}`. Runs already in the database are reused unless `force` is set.
+    `with_arms` adds each method's controls.
     """
-    methods = list(method) if isinstance(method, list | tuple) else [method]
-    request = Request(methods, task, data, backbone, list(seeds), settings, limit, db, force, with_arms)  # type: ignore[arg-type]
-    return complete(make_plan(request))
+    methods: Any = method if isinstance(method, list | tuple) else [method]
+    return complete(
+        make_plan(Request(methods, task, data, backbone, list(seeds), settings, limit, db, force, with_arms))
+    )
 
 
 def ablate(method: MethodLike, task: str | TaskSpec, **arguments: Any) -> list[Row]:

@@ -39,7 +39,8 @@ def load(path: Path) -> tuple[State, dict[str, Any]] | None:
         return None
     try:
         with safetensors.safe_open(path, "pt") as file:
-            state, metadata = {name: file.get_tensor(name) for name in file.offset_keys()}, file.metadata()
+            metadata = file.metadata()
+        state = safetensors.torch.load_file(path)
         if metadata["checksum"] == _checksum(state):
             return state, json.loads(metadata["training"])
     except (safetensors.SafetensorError, KeyError, ValueError):

@@ -46,10 +46,10 @@ def assert_same_direction(ours, output):
 
 def check_text_and_pictures(checkpoint, tmp_path, length):
     towers = load(checkpoint)
-    model, processor = (
-        kind.from_pretrained(checkpoint.folder) for kind in (transformers.AutoModel, transformers.AutoProcessor)
-    )
-    ids = processor.tokenizer(TEXTS, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
+    pil = {"siglip": transformers.SiglipImageProcessorPil, "clip": transformers.CLIPImageProcessorPil}
+    loaders = transformers.AutoModel, transformers.AutoTokenizer, pil[checkpoint.spec.name]
+    model, tokenizer, processor = (loader.from_pretrained(checkpoint.folder) for loader in loaders)
+    ids = tokenizer(TEXTS, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
     ours = encode(towers["text"], [Source("text", text) for text in TEXTS]).pooled
     assert_same_direction(ours, model.get_text_features(input_ids=ids["input_ids"]))
     assert [towers["text"].prepare(text).truncated for text in TEXTS] == [False, False, True]
@@ -59,10 +59,10 @@ def check_text_and_pictures(checkpoint, tmp_path, length):
     for index, picture in enumerate(pictures):
         picture.save(tmp_path / f"{index}.png")
     ours = encode(towers["image"], [Source("image", path=tmp_path / f"{index}.png") for index in range(2)]).pooled
-    assert_same_direction(ours, model.get_image_features(**processor.image_processor(pictures, return_tensors="pt")))
+    assert_same_direction(ours, model.get_image_features(**processor(pictures, return_tensors="pt")))
 
     path = builders.clip(tmp_path / "clip.mp4")
-    frames = processor.image_processor(read_frames(path, lambda times: [0, 2]), return_tensors="pt")
+    frames = processor(read_frames(path, lambda times: [0, 2]), return_tensors="pt")
     expected = normalize(normalize(model.get_image_features(**frames).pooler_output, dim=1).mean(dim=0), dim=0)
     assert_close(encode(towers["image"], [Source("video", path=path)], frames=2).pooled[0], expected, atol=1e-5, rtol=0)
 

@@ -202,6 +202,7 @@ def test_tuning_modes_start_alike_and_train_what_they_say(evaluate, models, back
     assert not towers["heads"] and counts == sorted(set(counts))
     moved = {name.split(".")[1] for name, tensor in towers["lora"].items() if "lora_B" in name and tensor.any()}
     assert moved == {name.split(".")[1] for name in towers["full"]} >= {"text", "audio"}
+    assert not any(tensor.any() for name, tensor in towers["full"].items() if name.endswith("num_batches_tracked"))
     assert not any("base_layer" in name for name in towers["lora"])
     means = [kept_weights(row)["method.item_heads.0.mean"] for row in found.values()]
     torch.testing.assert_close(means[1:], [means[0]] * 2, atol=1e-5, rtol=0)

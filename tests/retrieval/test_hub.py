@@ -100,7 +100,7 @@ def test_msrvtt_without_data_fetches_the_mirror_and_trains_on_it(mirror, tmp_pat
     assert rows(command, "--data", mirror) == rows(command, f"--set task.hub={mirror}") == [row]
 
 
-@pytest.mark.parametrize(("task", "offline"), [("msrvtt", "0"), ("msrvtt", "1"), ("vatex", "1")])
+@pytest.mark.parametrize(("task", "offline"), [("msrvtt", "0"), ("msrvtt", "1"), ("vatex", "0"), ("vatex", "1")])
 def test_an_unreachable_hub_gives_a_message_that_names_data(tmp_path, task, offline):
     with hub_serving(None, tmp_path) as (environment, _):
         environment["HF_HUB_OFFLINE"] = offline
