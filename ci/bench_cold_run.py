@@ -2,8 +2,8 @@
 
 Usage: python ci/bench_cold_run.py --method zero-shot --task msrvtt --data FOLDER [other options of eval]
 
-Time inside the towers includes any wait for a core that is decoding, which flatters the share. So the same
-batches then run again with nothing else going on, and that bare time is reported too.
+Time inside the towers would include any wait for a busy core, which flatters the share. So the same batches
+then run again with nothing else going on, and that bare time is reported too.
 """
 
 import json

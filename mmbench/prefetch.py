@@ -1,8 +1,9 @@
-"""Overlapping decoding with the model's work."""
+"""Two ways to schedule decoding beside a model's work. Both are `map` on threads, and keep the order."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -10,7 +11,7 @@ R = TypeVar("R")
 
 
 def prefetch(function: Callable[[T], R], inputs: Iterable[T], workers: int, ahead: int) -> Iterator[R]:
-    """`map` on background threads, in order, holding at most `ahead` results that nobody has taken yet."""
+    """Work in the background, holding at most `ahead` results that nobody has taken yet. For a model on a GPU."""
     pool = ThreadPoolExecutor(workers)
     waiting: deque[Future[R]] = deque()
     try:
@@ -22,3 +23,15 @@ def prefetch(function: Callable[[T], R], inputs: Iterable[T], workers: int, ahea
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_bursts(function: Callable[[T], R], inputs: Iterable[T], workers: int, size: int) -> Iterator[R]:
+    """Finish `size` results at once, then rest until they are taken. For a model on the CPU.
+
+    A model's threads wait for each other, so a decoder that takes one core in the background stalls them all.
+    """
+    remaining = iter(inputs)
+    with ThreadPoolExecutor(workers) as pool:
+        while burst := [pool.submit(function, value) for value in islice(remaining, size)]:
+            wait(burst)
+            yield from (future.result() for future in burst)

@@ -28,8 +28,9 @@ class Runtime:
         self.processes: int = self.accelerator.num_processes
         self.precision: str = self.from_main(self._best_precision(small_model) if precision == "auto" else precision)
         self.dtype = _DTYPES[self.precision]
-        cores = os.cpu_count() or 1
-        self.decoders = max(1, min(16, cores // (4 if self.on_cpu else 1) // self.processes))
+        self.decoders = min(
+            16, torch.get_num_threads() if self.on_cpu else max(1, (os.cpu_count() or 1) // self.processes)
+        )
 
     @property
     def is_main(self) -> bool:

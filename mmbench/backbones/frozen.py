@@ -17,7 +17,7 @@ from mmbench.console import progress
 from mmbench.errors import MMBenchError
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import TOWER_OF, Kind, Source
-from mmbench.prefetch import prefetch
+from mmbench.prefetch import in_bursts, prefetch
 from mmbench.runtime import Runtime
 from mmbench.storage.hashing import digest
 
@@ -78,6 +78,7 @@ class FrozenEncoder:
             # A backbone without weights must give the same features every time, and no seed may notice the load.
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
+                # Loading in the low precision is faster than casting at every layer.
                 self._towers[checkpoint] = checkpoint.spec.load()(checkpoint.folder, self.runtime.dtype)
         return self._towers[checkpoint][TOWER_OF[kind]].to(self.runtime.device).eval()
 
@@ -87,8 +88,11 @@ class FrozenEncoder:
         tower, keys = self._tower(kind), list(work)
         parts_each = {"video": self.sampling.frames, "audio": self.sampling.audio_windows}.get(kind, 1)
         size = max(1, tower.batch_size(self.runtime.device) // parts_each)
-        decoded = prefetch(
-            lambda job: read_parts(tower, job[0], self.sampling, job[1]), work.values(), self.runtime.decoders, 2 * size
+        schedule, held = (
+            (in_bursts, max(8 * size, self.runtime.decoders)) if self.runtime.on_cpu else (prefetch, 4 * size)
+        )
+        decoded = schedule(
+            lambda job: read_parts(tower, job[0], self.sampling, job[1]), work.values(), self.runtime.decoders, held
         )
         unsaved: list[Features] = []
         truncated: list[bool] = []
@@ -102,7 +106,6 @@ class FrozenEncoder:
                 saved, saved_at = start + len(features), time.monotonic()
                 self._store(kind, keys[start:saved], features.to("cpu"), truncated[start:saved], tokens)
 
-        # Pretrained weights are already in the low precision, which is faster than casting at every layer.
         with progress(f"Encoding {label} ({len(keys):,})", len(keys)) as advance, torch.no_grad():
             try:
                 while batch := list(islice(decoded, size)):

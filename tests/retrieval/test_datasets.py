@@ -106,6 +106,7 @@ def test_a_missing_or_undecodable_clip_stops_the_run_and_is_named(folder, cli, r
     assert "video10: video: no file" in message and "cannot decode video12.mp4" in message and "video11" not in message
     skipped, masked = (rows(*command, f"--set task.missing={rule}")[0] for rule in ("skip", "mask"))
     assert (skipped["n"], masked["n"]) == (2, 6) and skipped["protocol"] != masked["protocol"]
+    assert "2 test items without usable video" in masked["deviations"]
 
 
 def test_damage_that_only_decoding_finds_is_named_too(folder, cli):

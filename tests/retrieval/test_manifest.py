@@ -130,6 +130,10 @@ def test_any_named_modalities_train_and_a_label_column_is_not_one_of_them(tmp_pa
     assert run(modalities="text,label,depth")["conditions"]["modalities"] == ["depth", "label"]
     with pytest.raises(UsageError, match="Did you mean 'depth'"):
         run(modalities="dpeth")
+    for path in tmp_path.glob("*.npy"):
+        path.unlink()
+    with pytest.raises(UsageError, match="depth: no file"):  # and not a silent run without depth
+        run()
 
 
 def test_one_file_in_training_and_test_is_refused(folder):

@@ -7,6 +7,7 @@ from mmbench.media.probe import probe_files
 from mmbench.storage.hashing import digest
 from mmbench.tasks.retrieval.catalogue import Dataset
 from mmbench.tasks.retrieval.corpus import Item
+from mmbench.tasks.retrieval.inspection import inspected
 
 
 def deviations(dataset: Dataset, test: Sequence[Item], queries: int, counts: Mapping[str, int]) -> list[str]:
@@ -17,6 +18,8 @@ def deviations(dataset: Dataset, test: Sequence[Item], queries: int, counts: Map
         found.append("other test items than the published ones")
     elif queries != standard.queries:
         found.append(f"{queries:,} queries, not {standard.queries:,}")
+    if broken := sum(bool(item.faults) for item in inspected(test, [dataset.target])):
+        found.append(f"{broken:,} test items without usable {dataset.target}")
     offered = counts.get("training items", 0) + counts.get("validation items", 0)
     if standard.train and offered and offered != standard.train:
         found.append(f"{offered:,} items for training and validation, not {standard.train:,}")

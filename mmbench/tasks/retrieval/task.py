@@ -170,7 +170,11 @@ class RetrievalTask(Task):
         """With training, all that the data has. Without, the first that pre-training aligned with text."""
         target, *others = self.kinds
         if tuning != "zero-shot":
-            return [target, *(name for name in others if self._found(name, "train") and self._found(name, "test"))]
+            found = {name: [split for split in ("train", "test") if self._found(name, split)] for name in others}
+            for name, splits in found.items():
+                if len(splits) == 1:
+                    self.note(f"Only the {splits[0]} split has {name}, so it is not used.")
+            return [target, *(name for name, splits in found.items() if len(splits) == 2)]
         media = [name for name, kind in self.kinds.items() if kind != "text" and backbone.aligned(TOWER_OF[kind])]
         chosen = next((name for name in media if name == target or self._found(name, "test")), target)
         if chosen != target:
@@ -178,9 +182,10 @@ class RetrievalTask(Task):
         return [chosen]
 
     def _found(self, modality: str, split: str) -> bool:
+        """Whether any item has this modality. Broken files count, so that they are reported and not passed over."""
         items = self._items[split]
         # Looking at a few first spares probing every file in the usual case.
-        return any(item.sources for some in (items[:16], items[16:]) for item in inspected(some, [modality]))
+        return any(i.sources or i.faults for some in (items[:16], items[16:]) for i in inspected(some, [modality]))
 
     def _without_skipped(self, split: str, items: list[Item], modalities: set[str]) -> list[Item]:
         if self.options.missing != "skip":
@@ -199,8 +204,8 @@ class RetrievalTask(Task):
                 listing = some_of(lines, separator="\n  ")
                 raise UsageError(
                     f"{len(faulty):,} of {len(items):,} {split} items have missing or undecodable media:\n  {listing}\n"
-                    "Add or repair the files. Or leave those items out with --set task.missing=skip, "
-                    "which makes another protocol."
+                    "Add or repair the files, choose other task.modalities, or leave those items out with "
+                    "--set task.missing=skip, which makes another protocol."
                 )
             self.note(f"Masking the missing or broken files of {split} items: {some_of((i.id for i in faulty), 5)}.")
         if split == "train" and len(items) < 2:

@@ -81,10 +81,8 @@ class RetrievalTrial(Trial):
         order, picks = rng.permutation(len(captions)), rng.integers([len(each) for each in captions])
         views = self.conditions.preprocessing["views"]
         view = int(rng.integers(1 << 20, 1 << 62)) if views == "fresh" else (epoch - 1) % views
-        texts, columns = (
-            self.inputs.column("train", None, self.needs.text_tokens),
-            self._columns("train", self.needs.tokens),
-        )
+        texts = self.inputs.column("train", None, self.needs.text_tokens)
+        columns = self._columns("train", self.needs.tokens)
 
         def load(rows: np.ndarray) -> Batch:
             """Decode now. The towers must run inside the model's forward pass, so that is left for later."""
@@ -169,8 +167,9 @@ class RetrievalTrial(Trial):
         return {name: Features.join([each[name] for each in results]).to(self.runtime.device) for name in results[0]}
 
     def _loaded(self, load: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
-        """Decoding for trainable towers overlaps with their work. Cached features need no thread."""
-        return prefetch(load, batches, workers=1, ahead=2) if self.towers else map(load, batches)
+        """Decode for trainable towers while a GPU is busy. On a CPU that would only take cores from the model."""
+        overlap = self.towers and not self.runtime.on_cpu
+        return prefetch(load, batches, workers=1, ahead=2) if overlap else map(load, batches)
 
 
 def _load(columns: Columns, rows: Sequence[int], view: int = 0) -> dict[str, Any]:
