@@ -1,6 +1,5 @@
 """Turns what the user named into methods with validated options."""
 
-import dataclasses
 import importlib.util
 import uuid
 from collections.abc import Mapping, Sequence
@@ -97,6 +96,5 @@ def _spec_of_class(method: Any) -> MethodSpec:
             "the class itself, since every seed builds its own instance."
         )
     options = TrainingOptions if method.defines("loss") else FitOptions if method.defines("fit") else MethodOptions
-    spec = MethodSpec(name=method.__name__, family=method.family, target=method, options=options)
     # Nothing says that this class draws no random numbers, so every seed runs.
-    return dataclasses.replace(spec, deterministic=False)
+    return MethodSpec(name=method.__name__, family=method.family, target=method, options=options, deterministic=False)

@@ -72,7 +72,9 @@ def media_folders(root: Path, kind: Kind) -> list[Path]:
     similar = [
         p for p, name in names.items() if kind in name and (kind == "video" or "video" not in name) and p.is_dir()
     ]
-    return similar or [root] * any(kind_of(name) == kind for name in names.values())
+    if similar:
+        return similar
+    return [root] if any(kind_of(name) == kind for name in names.values()) else []
 
 
 def plainly_named_folders(root: Path, kind: Kind) -> list[Path]:
