@@ -23,6 +23,15 @@ if TYPE_CHECKING:
     from mmbench.specs import CommandSpec as CommandSpec
     from mmbench.specs import MethodSpec as MethodSpec
     from mmbench.specs import TaskSpec as TaskSpec
+    from mmbench.tasks.fusion.method import FusionBatch as FusionBatch
+    from mmbench.tasks.fusion.method import FusionContext as FusionContext
+    from mmbench.tasks.fusion.method import FusionData as FusionData
+    from mmbench.tasks.fusion.method import FusionInputs as FusionInputs
+    from mmbench.tasks.fusion.method import FusionMethod as FusionMethod
+    from mmbench.tasks.fusion.method_options import CrossmodalOptions as CrossmodalOptions
+    from mmbench.tasks.fusion.method_options import FusionOptions as FusionOptions
+    from mmbench.tasks.fusion.stream import Stream as Stream
+    from mmbench.tasks.fusion.stream import Streams as Streams
     from mmbench.tasks.retrieval.method import Items as Items
     from mmbench.tasks.retrieval.method import RetrievalBatch as RetrievalBatch
     from mmbench.tasks.retrieval.method import RetrievalContext as RetrievalContext
@@ -37,6 +46,9 @@ _EXPORTS = {
     "hookspecs": ["hookimpl"],
     "options": ["FitOptions", "MethodOptions", "Needs", "TrainingOptions"],
     "specs": ["Arm", "BackboneSpec", "CommandSpec", "MethodSpec", "TaskSpec"],
+    "tasks.fusion.method": ["FusionBatch", "FusionContext", "FusionData", "FusionInputs", "FusionMethod"],
+    "tasks.fusion.method_options": ["CrossmodalOptions", "FusionOptions"],
+    "tasks.fusion.stream": ["Stream", "Streams"],
     "tasks.retrieval.method": ["Items", "RetrievalBatch", "RetrievalContext", "RetrievalData", "RetrievalMethod"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from mmbench.backbones.catalogue import BACKBONES
 from mmbench.hookspecs import hookimpl
 from mmbench.specs import BackboneSpec, CommandSpec, TaskSpec
-from mmbench.tasks.retrieval.catalogue import TASKS
+from mmbench.tasks.fusion.catalogue import TASKS as FUSION_TASKS
+from mmbench.tasks.retrieval.catalogue import TASKS as RETRIEVAL_TASKS
 
 _COMMANDS = {
     "eval": "Train and score methods on a task.",
@@ -18,7 +19,7 @@ _COMMANDS = {
 
 @hookimpl
 def mmbench_tasks() -> Iterable[TaskSpec]:
-    return TASKS
+    return *RETRIEVAL_TASKS, *FUSION_TASKS
 
 
 @hookimpl

@@ -38,6 +38,7 @@ class Needs:
     tokens: int = 0  # token features for each modality of an item, pooled down to at most this many
     text_tokens: int = 0  # the same for each query text
     rerank: int = 0  # how many of the best candidates the method re-orders
+    modalities: int = 0  # the fewest that it can work with
 
 
 class MethodOptions(Options):

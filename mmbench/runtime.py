@@ -1,7 +1,7 @@
 """The device, the precision and the other processes, behind one accelerate `Accelerator`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -58,6 +58,16 @@ class Runtime:
     def from_main(self, value: T) -> T:
         """The main process's value, so that all processes take the same decision."""
         return value if self.processes == 1 else broadcast_object_list([value])[0]
+
+    def turns_to_fill(self, missing: Callable[[], list[T]]) -> Iterator[Sequence[T]]:
+        """The keys that this process should put in a cache, until `missing` finds none."""
+        if self.processes > 1:
+            if own := self.share(self.from_main(missing())):
+                yield own
+            self.accelerator.wait_for_everyone()
+        # With several processes, anything still missing lies in another machine's cache.
+        if rest := missing():
+            yield rest
 
     def even_share(self, batch: Sequence[T]) -> list[T]:
         """This process's rows of a batch. All get equally many; `gather` drops the rows that pad the last."""

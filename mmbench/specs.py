@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from mmbench.errors import UsageError
 from mmbench.options import MethodOptions, Options
@@ -44,7 +44,10 @@ class MethodSpec(Spec):
     test_time: tuple[str, ...] = ()
     # Whether one run stands for every seed. None means: exactly when nothing is trained.
     deterministic: bool | None = None
+    # Which of the task's modalities it gets. With "each", `method:MODALITY` is an arm, and the bare name runs them all.
+    reads: Literal["all", "each", "none"] = "all"
     citation: str = ""
+    caveat: str = ""  # shown with every table that has this method
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +71,7 @@ class BackboneSpec(Spec):
     towers: tuple[str, ...]  # among "text", "image" and "audio"
     model_type: str | None = None  # as in the model's config.json; None for a model that trains from scratch
     default_model: str | None = None  # the hub id that the bare name stands for
+    encodes_words: bool = False  # whether its text tower has `prepare_words`, which fusion tasks need
     version: int = 1  # raise it whenever a change could move a feature
 
 

@@ -69,6 +69,23 @@ class FeatureCache:
                 result[name][positions] = tensor[rows]
         return result
 
+    def put_sequences(self, keys: Sequence[str], sequences: Sequence[Tensor], tensors: Mapping[str, Tensor]) -> None:
+        """Rows that also have a sequence of any length, stored without padding."""
+        lengths = torch.tensor([len(each) for each in sequences])
+        bounds = torch.stack([lengths.cumsum(dim=0) - lengths, lengths.cumsum(dim=0)], dim=1)
+        self.put(keys, {"steps": torch.cat(list(sequences)), "bounds": bounds, **tensors})
+
+    def get_sequences(self, keys: Sequence[str]) -> list[dict[str, Tensor]]:
+        """The rows that `put_sequences` stored, each with its sequence under `steps`."""
+        places = [(self._shards[shard], row) for shard, row in map(self._places.__getitem__, keys)]
+        return [
+            {
+                name: tensor[slice(*shard["bounds"][row].tolist()) if name == "steps" else row]
+                for name, tensor in shard.items()
+            }
+            for shard, row in places
+        ]
+
     def _open(self, path: Path) -> None:
         tensors = load_file(path)  # memory-mapped
         for row, key in enumerate(tensors.pop("keys").numpy()):

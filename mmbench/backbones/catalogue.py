@@ -36,10 +36,20 @@ BACKBONES = (
         default_model="openai/whisper-tiny",
     ),
     BackboneSpec(
+        name="bert",
+        target="mmbench.backbones.pretrained:load_bert",
+        description="BERT: text only, for fusion tasks with raw text",
+        towers=("text",),
+        model_type="bert",
+        default_model="google-bert/bert-base-uncased",
+        encodes_words=True,
+    ),
+    BackboneSpec(
         name="tiny",
         target="mmbench.backbones.tiny:load_tiny",
         description="Small towers without pretrained weights, which train from scratch",
         towers=("text", "image", "audio"),
+        encodes_words=True,
     ),
 )
 

@@ -29,6 +29,14 @@ def _key(source: Source, view: int) -> str:
     return digest(source.content, effective_view(source, view))
 
 
+def load_frozen(checkpoint: Checkpoint, dtype: torch.dtype) -> dict[str, Tower]:
+    # A backbone without weights must give the same features every time, and no seed may notice the load.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        # Loading in the low precision is faster than casting at every layer.
+        return checkpoint.spec.load()(checkpoint.folder, dtype)
+
+
 class FrozenEncoder:
     def __init__(self, backbone: Backbone, sampling: Sampling, runtime: Runtime) -> None:
         self.backbone, self.sampling, self.runtime = backbone, sampling, runtime
@@ -44,12 +52,8 @@ class FrozenEncoder:
             # Texts of like length share a batch, which saves padding.
             return sorted(absent, key=lambda key: (len(work[key][0].text), key))
 
-        if self.runtime.processes > 1:
-            agreed = self.runtime.from_main(missing())
-            self._encode(label, kind, {key: work[key] for key in self.runtime.share(agreed)}, tokens)
-            self.runtime.accelerator.wait_for_everyone()
-        # With several processes, anything still missing lies in another machine's cache.
-        self._encode(label, kind, {key: work[key] for key in missing()}, tokens)
+        for keys in self.runtime.turns_to_fill(missing):
+            self._encode(label, kind, {key: work[key] for key in keys}, tokens)
 
     def column(self, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> "FrozenColumn":
         """The features of inputs that `encode` has seen."""
@@ -75,16 +79,10 @@ class FrozenEncoder:
     def _tower(self, kind: Kind) -> Tower:
         checkpoint = self.backbone.provider(TOWER_OF[kind])
         if checkpoint not in self._towers:
-            # A backbone without weights must give the same features every time, and no seed may notice the load.
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)
-                # Loading in the low precision is faster than casting at every layer.
-                self._towers[checkpoint] = checkpoint.spec.load()(checkpoint.folder, self.runtime.dtype)
+            self._towers[checkpoint] = load_frozen(checkpoint, self.runtime.dtype)
         return self._towers[checkpoint][TOWER_OF[kind]].to(self.runtime.device).eval()
 
     def _encode(self, label: str, kind: Kind, work: Mapping[str, tuple[Source, int]], tokens: int) -> None:
-        if not work:
-            return
         tower, keys = self._tower(kind), list(work)
         parts_each = {"video": self.sampling.frames, "audio": self.sampling.audio_windows}.get(kind, 1)
         size = max(1, tower.batch_size(self.runtime.device) // parts_each)

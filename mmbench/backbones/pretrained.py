@@ -1,4 +1,4 @@
-"""SigLIP, CLIP, CLAP and Whisper's encoder, through transformers."""
+"""SigLIP, CLIP, CLAP, BERT and Whisper's encoder, through transformers."""
 
 import math
 import threading
@@ -14,8 +14,9 @@ from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower, masked_mean, prefix_mask
+from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
 from mmbench.errors import UsageError, some_of
+from mmbench.ops import masked_mean, prefix_mask
 
 _PROJECTIONS = ("q_proj", "v_proj", "query", "value")
 # Fast tokenisers keep their truncation setting as shared state.
@@ -31,11 +32,14 @@ class Text(TextTower):
         self.width, self.token_width, self.pad_id = width, model.config.hidden_size, tokenizer.pad_token_id
 
     def prepare(self, text: str) -> Part:
+        return self._tokenised(text, self.max_length)[0]
+
+    def _tokenised(self, text: str | list[str], most: int, **how: Any) -> tuple[Part, Any]:
         with _TOKENISING:
-            ids = self.tokenizer(text, verbose=False)["input_ids"]
-            if truncated := len(ids) > self.max_length:
-                ids = self.tokenizer(text, truncation=True, max_length=self.max_length)["input_ids"]
-        return Part(torch.tensor(ids), len(ids), truncated)
+            encoding = self.tokenizer(text, verbose=False, **how)
+            if truncated := len(encoding["input_ids"]) > most:
+                encoding = self.tokenizer(text, truncation=True, max_length=most, **how)
+        return Part(torch.tensor(encoding["input_ids"]), len(encoding["input_ids"]), truncated), encoding
 
     def attention_mask(self, mask: Tensor) -> Tensor | None:
         return mask
@@ -55,6 +59,20 @@ class SiglipText(Text):
 
     def attention_mask(self, mask: Tensor) -> None:
         return None
+
+
+class BertText(Text):
+    """Its pooled vector is the mean of the tokens, since BERT's own pooler was trained for another purpose."""
+
+    def prepare_words(self, words: Sequence[str], most_tokens: int | None) -> tuple[Part, Sequence[int | None]]:
+        most = min(self.max_length, most_tokens or self.max_length)
+        part, encoding = self._tokenised(list(words), most, is_split_into_words=True)
+        return part, encoding.word_ids()
+
+    def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        mask = prefix_mask(lengths, values.shape[1])
+        tokens = self.model(input_ids=values, attention_mask=mask).last_hidden_state
+        return masked_mean(tokens, mask), tokens, mask
 
 
 class Vision(ImageTower):
@@ -160,14 +178,21 @@ def load_clap(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
         }
 
 
+def load_bert(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
+    with _loading(folder):
+        model = _model(transformers.BertModel, folder, dtype, add_pooling_layer=False)
+        width, positions = model.config.hidden_size, model.config.max_position_embeddings
+        return {"text": BertText(model, nn.Identity(), width, _tokenizer(folder), positions)}
+
+
 def load_whisper(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
     with _loading(folder):
         encoder = _model(transformers.WhisperModel, folder, dtype).encoder
         return {"audio": WhisperAudio(encoder, transformers.WhisperFeatureExtractor.from_pretrained(folder))}
 
 
-def _model(model_class: Any, folder: Path, dtype: torch.dtype) -> Any:
-    model, report = model_class.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+def _model(model_class: Any, folder: Path, dtype: torch.dtype, **arguments: Any) -> Any:
+    model, report = model_class.from_pretrained(folder, dtype=dtype, output_loading_info=True, **arguments)
     if report["missing_keys"]:
         raise ValueError(f"these weights are absent and would be random: {some_of(sorted(report['missing_keys']), 3)}")
     return model

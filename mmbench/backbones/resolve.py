@@ -64,8 +64,11 @@ class Checkpoint:
 class Backbone:
     """The model that embeds text, and the models that stand beside it for other towers."""
 
-    def __init__(self, reference: str, options: BackboneOptions, specs: Sequence[BackboneSpec]) -> None:
-        self.options = options
+    def __init__(
+        self, reference: str, options: BackboneOptions, specs: Sequence[BackboneSpec], named: bool = True
+    ) -> None:
+        """`named` is False if the task's default stands in for the user's choice."""
+        self.options, self.named = options, named
         self.main = _checkpoint(reference, specs)
         if "text" not in self.main.spec.towers:
             raise UsageError(

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower, masked_mean, prefix_mask
+from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
+from mmbench.ops import masked_mean, prefix_mask
 
 WIDTH = 64
 
@@ -44,7 +45,14 @@ class TinyText(TextTower):
 
     def prepare(self, text: str) -> Part:
         words = re.findall(r"\w+", text.casefold()) or [text]
-        ids = [zlib.crc32(word.encode()) % self.buckets for word in words[: self.max_length]]
+        return self._hashed(words, self.max_length)
+
+    def prepare_words(self, words: Sequence[str], most_tokens: int | None) -> tuple[Part, Sequence[int | None]]:
+        part = self._hashed([word.casefold() for word in words], min(self.max_length, most_tokens or self.max_length))
+        return part, range(part.length)
+
+    def _hashed(self, words: Sequence[str], most: int) -> Part:
+        ids = [zlib.crc32(word.encode()) % self.buckets for word in words[:most]]
         return Part(torch.tensor(ids), len(ids), len(words) > len(ids))
 
     def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -44,6 +44,10 @@ class TextTower(Tower):
         """Token ids, cut to what the model holds."""
         raise NotImplementedError
 
+    def prepare_words(self, words: Sequence[str], most_tokens: int | None) -> tuple[Part, Sequence[int | None]]:
+        """Token ids, and the word that each belongs to. Only a spec with `encodes_words` promises this."""
+        raise NotImplementedError
+
     def collate(self, parts: Sequence[Part]) -> Tensor:
         return pad_sequence([part.values for part in parts], batch_first=True, padding_value=self.pad_id)
 
@@ -93,11 +97,3 @@ class ImageTower(Tower):
     def normalise(self, pixels: Tensor) -> Tensor:
         """(P, H, W, 3) bytes to (P, 3, H, W) floats."""
         return (pixels.permute(0, 3, 1, 2) - self.mean) / self.std
-
-
-def prefix_mask(lengths: Tensor, size: int) -> Tensor:
-    return torch.arange(size, device=lengths.device) < lengths[:, None]
-
-
-def masked_mean(tokens: Tensor, mask: Tensor) -> Tensor:
-    return (tokens.float() * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)

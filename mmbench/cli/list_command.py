@@ -45,6 +45,7 @@ def _describe(spec: Spec) -> dict[str, Any]:
     record: dict[str, Any] = {"name": spec.name, "description": spec.description}
     if isinstance(spec, MethodSpec):
         arms = {arm.name: arm.description for arm in spec.arms}
+        arms |= {"MODALITY": "That modality alone; the bare name runs each in turn"} if spec.reads == "each" else {}
         record |= {"family": spec.family, "citation": spec.citation, "arms": arms, "options": _options(spec.options)}
     elif isinstance(spec, TaskSpec):
         record |= {"family": spec.family, "citation": spec.citation, "version": spec.version}

@@ -10,8 +10,9 @@ from mmbench.console import is_main_process, launched_processes
 _EPILOG = """\b
 Common settings:
   --set task.frames=2                   frames a clip
-  --set task.modalities=video,audio     what stands for an item
+  --set task.modalities=video,audio     the modalities that methods get
   --set task.annotations=FOLDER         other splits of the same clips
+  --set task.standardise=true           scale fusion features by their training statistics
   --set method.tuning=lora              zero-shot, heads, lora or full
   --set backbone.precision=fp32
 `mmbench list tasks NAME` and `mmbench list methods NAME` show them all."""
@@ -39,7 +40,7 @@ def running_command(name: str, description: str, with_arms: bool) -> click.Comma
     @click.option("--method", "methods", multiple=True, required=True, help="A method or method:arm. May be repeated.")
     @click.option("--task", required=True, help="See `mmbench list tasks`.")
     @click.option("--data", metavar="PATH", help="The dataset. Default: $MMBENCH_DATA/TASK, else the hub.")
-    @click.option("--backbone", metavar="ID", help="A name, hub id or folder. Default: siglip, or tiny for demo tasks.")
+    @click.option("--backbone", metavar="ID", help="A name, hub id or folder. Default: the task's own.")
     @click.option("--seeds", default="0,1,2", show_default=True, callback=_seeds)
     @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings, help="May be repeated.")
     @click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial.")

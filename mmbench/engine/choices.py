@@ -1,6 +1,7 @@
 """Turns what the user named into methods with validated options."""
 
 import importlib.util
+import inspect
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mmbench.errors import UsageError, unknown
-from mmbench.options import FitOptions, MethodOptions, TrainingOptions
+from mmbench.options import FitOptions, MethodOptions
 from mmbench.registry import Registry
 from mmbench.specs import Arm, MethodSpec
 from mmbench.storage.hashing import digest, file_digests
@@ -25,6 +26,13 @@ class Choice:
     @property
     def name(self) -> str:
         return f"{self.spec.name}:{self.arm.name}" if self.arm else self.spec.name
+
+    @property
+    def modalities(self) -> list[str] | None:
+        """The only ones that it reads, or None for the task's."""
+        if self.spec.reads == "each" and self.arm:
+            return [self.arm.name]
+        return [] if self.spec.reads == "none" else None
 
     def options(self, settings: Mapping[str, Any]) -> MethodOptions:
         """The arm's options, with those of the user's settings that this method has."""
@@ -49,6 +57,17 @@ def choose(methods: Sequence[MethodLike], family: str, registry: Registry, with_
     if not choices:
         raise UsageError("Name at least one method.")
     return list(choices.values())
+
+
+def for_modalities(choices: Sequence[Choice], modalities: Sequence[str]) -> list[Choice]:
+    """Give a method that reads each modality alone its arms, which only the data can name."""
+    expanded: dict[str, Choice] = {}
+    for choice in choices:
+        arms = [Choice(choice.spec, Arm(name, {})) for name in modalities] if choice.spec.reads == "each" else [choice]
+        if choice.arm and choice.name not in (each.name for each in arms):
+            raise unknown("arm", choice.name, (each.name for each in arms))
+        expanded |= {each.name: each for each in ([choice] if choice.arm else arms)}
+    return list(expanded.values())
 
 
 def check_settings(choices: Sequence[Choice], settings: Mapping[str, Any]) -> None:
@@ -80,6 +99,8 @@ def _choice(method: MethodLike, family: str, registry: Registry) -> Choice:
         name, colon, arm = method.partition(":")
         spec = registry.method(name, family)
         arms = {each.name: each for each in spec.arms}
+        if colon and spec.reads == "each":
+            return Choice(spec, Arm(arm.casefold(), {}))
         if colon and arm not in arms:
             raise unknown("arm", method, (f"{name}:{each}" for each in arms))
         return Choice(spec, arms.get(arm))
@@ -90,11 +111,13 @@ def _choice(method: MethodLike, family: str, registry: Registry) -> Choice:
 
 
 def _spec_of_class(method: Any) -> MethodSpec:
-    if not (isinstance(method, type) and hasattr(method, "family") and hasattr(method, "defines")):
+    if not (inspect.isclass(method) and all(hasattr(method, name) for name in ("family", "defines"))):
         raise UsageError(
-            f"{method!r} is not a method. Pass a name, a MethodSpec, or a subclass of RetrievalMethod: "
-            "the class itself, since every seed builds its own instance."
+            f"{method!r} is not a method. Pass a name, a MethodSpec, or a subclass of RetrievalMethod or "
+            "FusionMethod: the class itself, since every seed builds its own instance."
         )
-    options = TrainingOptions if method.defines("loss") else FitOptions if method.defines("fit") else MethodOptions
+    options = (
+        method.training_options if method.defines("loss") else FitOptions if method.defines("fit") else MethodOptions
+    )
     # Nothing says that this class draws no random numbers, so every seed runs.
     return MethodSpec(name=method.__name__, family=method.family, target=method, options=options, deterministic=False)

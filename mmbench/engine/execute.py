@@ -15,25 +15,28 @@ from mmbench.engine.provenance import PeakMemory, hardware, package_versions
 from mmbench.engine.training import train
 from mmbench.errors import UsageError
 from mmbench.leaderboard.records import Run
-from mmbench.leaderboard.statistics import reduce_scores
+from mmbench.leaderboard.reducers import reduce_scores
+from mmbench.leaderboard.tables import format_score
 from mmbench.options import FitOptions, MethodOptions, TrainingOptions
 from mmbench.runtime import Runtime
 
 
 def execute(plan: Plan) -> None:
-    runtime = Runtime(plan.backbone.options.precision, small_model=not plan.backbone.main.pretrained)
+    large = plan.task.runs_large_model(plan.backbone, [job.conditions for job in plan.jobs])
+    runtime = Runtime(plan.backbone.options.precision, small_model=not large)
     pending = [(plan.jobs[index], seed) for index, seed in runtime.from_main(plan.pending())]
     if not pending:
         return
     for job, _ in pending:
         _check_method(job)
+    known = len(plan.task.notes)
     session = plan.task.session(runtime, plan.backbone, [(job.conditions, job.options.needs()) for job, _ in pending])
     runner = Runner(plan, runtime, session)
     for job, seed in pending:
-        known = len(plan.task.notes)
         run = runner.run(job, seed)
         for message in plan.task.notes[known:]:
             note(message)
+        known = len(plan.task.notes)
         if runtime.is_main:
             plan.store.add(plan.protocol, job.entry, run)
         note(f"{_label(job, seed)}: {_summary(run, plan.protocol.main_metric)}")
@@ -65,6 +68,8 @@ class Runner:
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "notes": list(self.plan.task.notes),
             **self._machine,
+            **outcome.details,
+            **({"caveat": job.spec.caveat} if job.spec.caveat else {}),
         }
         return Run(seed, outcome.scores, outcome.diagnostics, details)
 
@@ -88,8 +93,13 @@ class Runner:
             started = time.perf_counter()
             self._prepare(trial)
             assert self.plan.task.budget is not None
-            record = train(trial, self.runtime, self.plan.task.budget, f"Training {_label(job, seed)}")
-            record |= {"seconds": time.perf_counter() - started, "weights": path.name}
+            with PeakMemory(self.runtime.device) as memory:
+                record = train(trial, self.runtime, self.plan.task.budget, f"Training {_label(job, seed)}")
+            record |= {
+                "seconds": time.perf_counter() - started,
+                "peak_memory_bytes": memory.peaks,
+                "weights": path.name,
+            }
             kept = weights.snapshot(trial), record
             if self.runtime.is_main:
                 weights.save(path, *kept)
@@ -108,7 +118,7 @@ def _label(job: Job, seed: int) -> str:
 def _summary(run: Run, metric: str) -> str:
     scores, epoch = run.scores[metric], (run.details["training"] or {}).get("selected_epoch")
     kept = "" if epoch is None else f" at epoch {epoch}" if epoch else " untrained: no epoch did better in validation"
-    return f"{metric} {reduce_scores(scores.reducer, scores.values):.1f}{kept}"
+    return f"{metric} {format_score(metric, reduce_scores(scores.reducer, scores.values))}{kept}"
 
 
 def _check_method(job: Job) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,13 +24,17 @@ class Budget:
     epochs: int
     batch_size: int
     select: Literal["best", "last"]
+    patience: int | None = None  # stop after this many epochs without a better validation score
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
 class Conditions:
     """How a result came about within its protocol. These are shown with each row."""
 
-    backbone: str
+    backbone: str  # empty, like the revision, if the inputs need no encoding
     revision: str
     encoders: Mapping[str, Mapping[str, str]]  # towers that come from another model
     precision: str  # as asked for; each run records what `auto` chose
@@ -47,6 +51,7 @@ class Conditions:
 class Outcome:
     scores: Mapping[str, Scores]
     diagnostics: Mapping[str, float]
+    details: Mapping[str, Any] = field(default_factory=dict)  # anything else to store with the run
 
 
 class Task(ABC):
@@ -65,9 +70,23 @@ class Task(ABC):
     def budget(self) -> Budget | None:
         """None if there is no training data."""
 
+    @property
     @abstractmethod
-    def inputs(self, backbone: Backbone, tuning: Tuning) -> tuple[dict[str, str], dict[str, Any]]:
-        """The modalities that a method so tuned receives, each with its tower, and their preprocessing."""
+    def modalities(self) -> list[str]:
+        """Those that a method could be given alone."""
+
+    @abstractmethod
+    def inputs(
+        self, backbone: Backbone, tuning: Tuning, only: Sequence[str] | None
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        """The modalities that a method so tuned receives, each with its tower or "", and their preprocessing."""
+
+    def uses_backbone(self, backbone: Backbone, tuning: Tuning) -> bool:
+        return True
+
+    def runs_large_model(self, backbone: Backbone, conditions: Sequence[Conditions]) -> bool:
+        """Whether half precision would pay on a CPU."""
+        return backbone.main.pretrained
 
     @abstractmethod
     def protocol(self, conditions: Sequence[Conditions]) -> Protocol:

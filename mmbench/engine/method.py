@@ -1,16 +1,22 @@
 """The base of every method. It holds a model and a loss, and no device, process, checkpoint or metric code."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
+from mmbench.options import TrainingOptions
+
 
 class Method(nn.Module):
     """Define `loss` to be trained by the engine's loop, `fit` to train yourself, or neither."""
+
+    training_options: ClassVar[type[TrainingOptions]] = TrainingOptions  # for a class that comes without a spec
+    betas: ClassVar[tuple[float, float]] = (0.9, 0.98)
+    decays: ClassVar[bool] = True  # whether the default schedule falls to zero over the budget
 
     def __init__(self, options: Any) -> None:
         super().__init__()
@@ -31,11 +37,13 @@ class Method(nn.Module):
             for matrices in (True, False)
             if (chosen := [p for p in parameters if p.requires_grad and (p.ndim > 1) == matrices])
         ]
-        optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+        optimizer = torch.optim.AdamW(groups, betas=self.betas, fused=True)
         rising = round(options.warmup * steps)
-        return optimizer, LambdaLR(
-            optimizer, lambda i: min((i + 1) / (rising + 1), (steps - i) / max(1, steps - rising))
-        )
+
+        def factor(step: int) -> float:
+            return min((step + 1) / (rising + 1), (steps - step) / max(1, steps - rising) if self.decays else 1)
+
+        return optimizer, LambdaLR(optimizer, factor)
 
     def after_step(self) -> None:
         """Called after each optimiser step, without gradients."""

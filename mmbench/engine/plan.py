@@ -8,7 +8,7 @@ from typing import Any
 from mmbench import registry
 from mmbench.backbones.resolve import Backbone
 from mmbench.engine import ENGINE_VERSION
-from mmbench.engine.choices import Choice, MethodLike, check_settings, choose, source_hash
+from mmbench.engine.choices import Choice, MethodLike, check_settings, choose, for_modalities, source_hash
 from mmbench.engine.interfaces import Conditions, Task
 from mmbench.errors import NotApplicable, UsageError
 from mmbench.leaderboard.records import Entry, Protocol
@@ -79,10 +79,7 @@ class Plan:
         ]
 
     def rows(self) -> list[Row]:
-        return [
-            make_row(self.protocol, job.entry, [run for run in self.store.runs(job.entry) if run.seed in job.seeds])
-            for job in self.jobs
-        ]
+        return [make_row(self.store, self.protocol, job.entry, job.seeds) for job in self.jobs]
 
 
 def make_plan(request: Request) -> Plan:
@@ -92,15 +89,18 @@ def make_plan(request: Request) -> Plan:
     settings = _by_scope(request.settings or {})
     choices = choose(request.methods, spec.family, plugins, request.with_arms)
     check_settings(choices, settings["method"])
-    asked = [choice.options(settings["method"]) for choice in choices]
+    for choice in choices:
+        choice.options(settings["method"])
     task_options = spec.options.parse("task", {**spec.defaults, **settings["task"]})
     backbone_options = BackboneOptions.parse("backbone", settings["backbone"])
     _check_numbers(request)
-    backbone = Backbone(str(request.backbone or spec.backbone), backbone_options, plugins.all(BackboneSpec))
+    named = request.backbone is not None
+    backbone = Backbone(str(request.backbone or spec.backbone), backbone_options, plugins.all(BackboneSpec), named)
     task = spec.load()(spec, task_options, _data(request, spec), request.limit)
 
     notes, runnable = [], []
-    for choice, options in zip(choices, asked, strict=True):
+    for choice in for_modalities(choices, task.modalities):
+        options = choice.options(settings["method"])
         try:
             runnable.append((choice, options, _conditions(choice, options, task, backbone)))
         except NotApplicable as reason:
@@ -148,7 +148,10 @@ def _tuning(choice: Choice, options: MethodOptions, task: Task, backbone: Backbo
     elif not isinstance(options, FitOptions) or task.budget is None:
         tuning = "zero-shot"
     else:
-        tuning = "heads" if backbone.main.pretrained or not hasattr(options, "tuning") else "full"
+        from_scratch = hasattr(options, "tuning") and not backbone.main.pretrained
+        tuning = "full" if from_scratch and task.uses_backbone(backbone, "full") else "heads"
+    if tuning in ("lora", "full") and not task.uses_backbone(backbone, tuning):
+        raise UsageError(f"method.tuning={tuning} trains a text encoder, but this data has features and no raw text.")
     if task.budget is None and (tuning != "zero-shot" or options.needs().training):
         tuned = "" if tuning == "zero-shot" else f" with method.tuning={tuning}"
         raise NotApplicable(f"{choice.name}{tuned} needs training data, and there is none here. See --data.")
@@ -161,11 +164,14 @@ def _tuning(choice: Choice, options: MethodOptions, task: Task, backbone: Backbo
 
 def _conditions(choice: Choice, options: MethodOptions, task: Task, backbone: Backbone) -> Conditions:
     tuning = _tuning(choice, options, task, backbone)
-    towers, preprocessing = task.inputs(backbone, tuning)
-    others = {tower: backbone.provider(tower) for tower in towers.values() if not backbone.aligned(tower)}
+    towers, preprocessing = task.inputs(backbone, tuning, choice.modalities)
+    if len(towers) < (fewest := options.needs().modalities):
+        raise NotApplicable(f"{choice.name} needs at least {fewest} modalities, but has only {', '.join(towers)}.")
+    others = {tower: backbone.provider(tower) for tower in towers.values() if tower and not backbone.aligned(tower)}
+    used = task.uses_backbone(backbone, tuning)
     return Conditions(
-        backbone=backbone.main.name,
-        revision=backbone.main.revision,
+        backbone=backbone.main.name if used else "",
+        revision=backbone.main.revision if used else "",
         encoders={tower: {"backbone": other.name, "revision": other.revision} for tower, other in others.items()},
         precision=backbone.options.precision,
         tuning=tuning,

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import psutil
 import torch
+from torch import Tensor, nn
 
 from mmbench.runtime import Runtime
 
@@ -24,6 +25,21 @@ def hardware(runtime: Runtime) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "processes": runtime.processes,
     }
+
+
+class Activations(torch.autograd.graph.saved_tensors_hooks):
+    """Counts what a forward pass keeps for its gradient. Unlike peak memory, that owes nothing to earlier runs."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(self._count, lambda tensor: tensor)
+        self.bytes = 0
+        self._seen = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+
+    def _count(self, tensor: Tensor) -> Tensor:
+        if tensor.layout == torch.strided and (storage := tensor.untyped_storage()).data_ptr() not in self._seen:
+            self._seen.add(storage.data_ptr())
+            self.bytes += storage.nbytes()
+        return tensor.detach()
 
 
 class PeakMemory:

@@ -1,6 +1,8 @@
 """The one training loop."""
 
 import math
+import time
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ import torch
 from mmbench.console import progress
 from mmbench.engine import weights
 from mmbench.engine.interfaces import Budget, Trial
+from mmbench.engine.provenance import Activations
 from mmbench.errors import MMBenchError, UsageError
 from mmbench.runtime import Runtime
 
@@ -28,12 +31,13 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
     # Epoch 0, the untrained model, competes too: training must earn its place.
     validation, losses = [_validate(trial, runtime)], []
     selected, best = 0, weights.snapshot(trial)
+    activations, seconds = Activations(trial.model), []
     with progress(label, steps) as advance:
         for epoch in range(1, budget.epochs + 1):
             model.train()
-            total = torch.zeros((), device=runtime.device)
-            for batch in trial.batches(epoch):
-                with runtime.autocast():
+            total, started = torch.zeros((), device=runtime.device), time.perf_counter()
+            for step, batch in enumerate(trial.batches(epoch)):
+                with runtime.autocast(), activations if (epoch, step) == (1, 0) else nullcontext():
                     loss = model(batch)
                 accelerator.backward(scaler.scale(loss))
                 if method.options.clip_norm:
@@ -55,10 +59,20 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
             validation.append(_validate(trial, runtime))
             if validation[-1] > validation[selected] if budget.select == "best" else epoch == budget.epochs:
                 selected, best = epoch, weights.snapshot(trial)
+            seconds.append(time.perf_counter() - started)
+            if budget.patience and epoch - selected >= budget.patience:
+                break
     accelerator.free_memory()
     weights.restore(trial, best)
     method.finalize()
-    return {"steps": steps, "selected_epoch": selected, "validation": validation, "loss": losses}
+    return {
+        "steps": len(losses) * trial.steps_per_epoch,
+        "selected_epoch": selected,
+        "validation": validation,
+        "loss": losses,
+        "epoch_seconds": seconds,
+        "activation_bytes": activations.bytes,
+    }
 
 
 def _validate(trial: Trial, runtime: Runtime) -> float:

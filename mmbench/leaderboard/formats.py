@@ -31,7 +31,7 @@ def print_tables(tables: Sequence[Table]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     for table in tables:
         # A narrow terminal loses whole columns. None is ever squeezed, which would cut numbers short.
-        for left_out in ((), ("_r5",), ("_r5", "_r10")):
+        for left_out in ((), ("_r5", "f1_non0", "acc7"), ("_r5", "_r10", "f1_non0", "acc7", "corr")):
             grid = _grid(table, left_out)
             width = console.measure(grid, options=console.options.update_width(9999)).maximum
             if width <= console.width or not console.is_terminal:

@@ -61,10 +61,14 @@ class Entry:
 
 @dataclass(frozen=True)
 class Scores:
-    """One metric's value for each example. A `rate` is a mean of values between 0 and 100."""
+    """One metric's value for each example.
+
+    A `rate` is a mean of values between 0 and 100, and an `error` a mean for which lower is better. For `f1` and
+    `pearson`, each example has a prediction and a label.
+    """
 
     examples: str  # which of the protocol's example sets
-    reducer: Literal["rate", "mean", "median"]
+    reducer: Literal["rate", "mean", "error", "median", "f1", "pearson"]
     values: np.ndarray
 
 

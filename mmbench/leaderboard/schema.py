@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
@@ -58,7 +58,8 @@ scores = sa.Table(
     sa.Column("metric", sa.Text, nullable=False),
     sa.Column("examples", sa.Text, nullable=False),
     sa.Column("reducer", sa.Text, nullable=False),
-    sa.Column("value", sa.Float, nullable=False),
+    sa.Column("value", sa.Float),  # NULL if it is undefined
     sa.Column("per_example", sa.LargeBinary, nullable=False),  # little-endian float64, zlib-compressed
+    sa.Column("width", sa.Integer, nullable=False, server_default="1"),  # values for each example
     sa.UniqueConstraint("run", "metric"),
 )

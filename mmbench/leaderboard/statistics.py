@@ -1,45 +1,55 @@
-"""95% intervals that cover both the seed and the choice of test examples. docs/statistics.md has the formulas."""
+"""95% intervals that cover both the seed and the choice of test examples. docs/results.md has the formulas."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from mmbench.leaderboard.reducers import WEIGHTED, reduce_scores
+
 _UPPER_QUANTILE = 0.975
 _RESAMPLES = 400
+_WEIGHTS_AT_ONCE = 1 << 22
+_BOUNDS = {"rate": (0, 100), "f1": (0, 100), "error": (0, math.inf), "pearson": (-1, 1)}
 
 
 class Summary(TypedDict):
-    mean: float
+    mean: float | None  # unknown if any seed's score is undefined
     std: float | None  # over seeds; unknown if a random method ran once
     ci: list[float | None]
-    values: list[float]  # one for each seed
-
-
-def reduce_scores(reducer: str, values: np.ndarray) -> float:
-    return float(np.median(values) if reducer == "median" else values.mean())
+    values: list[float | None]  # one for each seed
 
 
 def summarise(reducer: str, scores: np.ndarray, clusters: Sequence[int], deterministic: bool) -> Summary:
     """Summarise (seeds, examples) scores. Examples that share a cluster are not independent."""
     values = [reduce_scores(reducer, row) for row in scores]
-    mean = float(np.mean(values))
-    std = float(np.std(values, ddof=1)) if len(values) > 1 else 0.0 if deterministic else None
+    if len(defined := [value for value in values if value is not None]) < len(values):
+        return {"mean": None, "std": None, "ci": [None, None], "values": values}
+    mean = float(np.mean(defined))
+    std = float(np.std(defined, ddof=1)) if len(values) > 1 else 0.0 if deterministic else None
     cluster = np.unique(clusters, return_inverse=True)[1]
     count = int(cluster.max()) + 1
+    percent = reducer in ("rate", "f1")
     interval: list[float | None] = [None, None]
-    if reducer == "rate" and (mean in (0, 100) or count == 1):
+    if percent and (mean in (0, 100) or count == 1):
         interval = [*_wilson(mean / 100, count)]
     elif count > 1:
         from_seeds = (std or 0) ** 2 / len(values)
-        from_examples = (_median_variance if reducer == "median" else _mean_variance)(scores, cluster, count)
+        from_examples = _example_variance(reducer, scores, cluster, count)
         half = _half_width([(from_seeds, len(values) - 1), (from_examples, count - 1)])
-        interval = [max(0, mean - half), min(100, mean + half)] if reducer == "rate" else [mean - half, mean + half]
-        if reducer == "rate" and half < 1e-9:  # every cluster scored alike, which proves no certainty
+        low, high = _BOUNDS.get(reducer, (-math.inf, math.inf))
+        interval = [max(low, mean - half), min(high, mean + half)]
+        if percent and half < 1e-9:  # every cluster scored alike, which proves no certainty
             interval = [*_wilson(mean / 100, count)]
     return {"mean": mean, "std": std, "ci": interval, "values": values}
+
+
+def _example_variance(reducer: str, scores: np.ndarray, cluster: np.ndarray, count: int) -> float:
+    if reducer in WEIGHTED:
+        return _weighted_variance(WEIGHTED[reducer], scores, cluster, count)
+    return (_median_variance if reducer == "median" else _mean_variance)(scores, cluster, count)
 
 
 def _half_width(terms: Sequence[tuple[float, int]]) -> float:
@@ -70,6 +80,20 @@ def _median_variance(scores: np.ndarray, cluster: np.ndarray, count: int) -> flo
             sum(row[seen.searchsorted(middle, "right")].sum() for row, seen in zip(ascending, drawn, strict=True))
         )
     return float(np.var(np.array(medians) / (2 * len(scores)), ddof=1))
+
+
+def _weighted_variance(
+    score: Callable[[np.ndarray, np.ndarray], np.ndarray], scores: np.ndarray, cluster: np.ndarray, count: int
+) -> float:
+    """A bootstrap over clusters, in which an example weighs as often as its cluster was drawn."""
+    rng, means = np.random.default_rng(0), []
+    size = max(1, _WEIGHTS_AT_ONCE // len(cluster))
+    for start in range(0, _RESAMPLES, size):
+        drawn = rng.integers(count, size=(min(size, _RESAMPLES - start), count))
+        weights = np.array([np.bincount(row, minlength=count) for row in drawn], dtype=float)[:, cluster]
+        means.append(np.mean([score(seed, weights) for seed in scores], axis=0))
+    # Resampling few clusters understates their variance by this factor, which `_mean_variance` also corrects.
+    return float(np.nanvar(np.concatenate(means), ddof=1)) * count / (count - 1)
 
 
 def _wilson(rate: float, count: int) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from sqlalchemy.dialects.sqlite import insert
 from mmbench.errors import UsageError
 from mmbench.leaderboard import schema
 from mmbench.leaderboard.records import Entry, Examples, Protocol, Run, Scores
-from mmbench.leaderboard.statistics import reduce_scores
+from mmbench.leaderboard.reducers import reduce_scores
 
 
 class Store:
@@ -60,6 +60,7 @@ class Store:
                     "reducer": scores.reducer,
                     "value": reduce_scores(scores.reducer, scores.values),
                     "per_example": zlib.compress(scores.values.astype("<f8").tobytes()),
+                    "width": scores.values[0].size,
                 }
                 for metric, scores in run.scores.items()
             ]
@@ -88,6 +89,7 @@ class Store:
             query = sa.select(scores).join(runs).where(runs.c.entry == entry.key).order_by(scores.c.id)
             for row in connection.execute(query):
                 values = np.frombuffer(zlib.decompress(row.per_example), "<f8")
+                values = values if row.width == 1 else values.reshape(-1, row.width)
                 by_run[row.run][row.metric] = Scores(row.examples, row.reducer, values)
             rows = connection.execute(sa.select(runs).where(runs.c.entry == entry.key).order_by(runs.c.seed))
             return [Run(row.seed, by_run[row.id], row.diagnostics, row.details) for row in rows]

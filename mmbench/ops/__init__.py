@@ -1,17 +1,36 @@
-"""Mathematics that more than one plugin needs: pure functions of tensors."""
+"""Mathematics and layers that more than one plugin needs."""
 
+from mmbench.ops.attention import CrossAttention, attention_bias, split_heads
 from mmbench.ops.contrastive import contrastive_loss, mean_cosine
+from mmbench.ops.dropout import Dropout, dropout_factors
 from mmbench.ops.precision import full_precision
+from mmbench.ops.sequences import future_mask, last_step, masked_mean, prefix_mask, resample_steps, sinusoid_positions
 from mmbench.ops.tokens import pool_tokens
-from mmbench.ops.volume import gram_base, gram_height, gram_volume, paired_volume
+from mmbench.ops.transformer import CrossmodalBlock, CrossmodalStack, ResidualHead
+from mmbench.ops.volume import gram_base, gram_height, gram_volume, orthonormalise, paired_volume
 
 __all__ = [
+    "CrossAttention",
+    "CrossmodalBlock",
+    "CrossmodalStack",
+    "Dropout",
+    "ResidualHead",
+    "attention_bias",
     "contrastive_loss",
+    "dropout_factors",
     "full_precision",
+    "future_mask",
     "gram_base",
     "gram_height",
     "gram_volume",
+    "last_step",
+    "masked_mean",
     "mean_cosine",
+    "orthonormalise",
     "paired_volume",
     "pool_tokens",
+    "prefix_mask",
+    "resample_steps",
+    "sinusoid_positions",
+    "split_heads",
 ]

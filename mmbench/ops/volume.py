@@ -35,7 +35,7 @@ def gram_base(*others: Tensor, mask: Tensor | None = None) -> Tensor:
     """The volume of each candidate's own vectors, (N,). It multiplies every score of that candidate."""
     _check(others, others, mask)
     with full_precision(*others) as vectors:
-        return _root(_orthonormalise(vectors, mask)[1])
+        return _root(orthonormalise(vectors, mask)[1])
 
 
 def paired_volume(anchor: Tensor, *others: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -50,7 +50,7 @@ def paired_volume(anchor: Tensor, *others: Tensor, mask: Tensor | None = None) -
 def _all_pairs(anchor: Tensor, others: Sequence[Tensor], mask: Tensor | None, with_base: bool) -> Tensor:
     _check((anchor, *others), others, mask)
     with full_precision(anchor, *others) as (anchor, *vectors):
-        directions, base_squared = _orthonormalise(vectors, mask)
+        directions, base_squared = orthonormalise(vectors, mask)
         candidates = len(base_squared)
         result = anchor.new_empty(len(anchor), candidates)
         step = max(1, _BLOCK_PAIRS.get(anchor.device.type, _LARGE_BLOCK) // max(1, candidates))
@@ -64,18 +64,21 @@ def _all_pairs(anchor: Tensor, others: Sequence[Tensor], mask: Tensor | None, wi
         return result
 
 
-def _orthonormalise(vectors: Sequence[Tensor], mask: Tensor | None) -> tuple[list[Tensor], Tensor]:
-    """Modified Gram-Schmidt on each row. Returns the unit directions and the squared volume of the vectors."""
+def orthonormalise(vectors: Sequence[Tensor], mask: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
+    """Modified Gram-Schmidt on k tensors (..., d). Returns their unit directions and squared volume (...).
+
+    `mask` broadcasts to (..., k). Where it is False, that vector is left out and its direction is zero.
+    """
     directions: list[Tensor] = []
-    base_squared = vectors[0].new_ones(len(vectors[0]))
+    base_squared = vectors[0].new_ones(vectors[0].shape[:-1])
     for index, residual in enumerate(vectors):
-        present = None if mask is None else mask[:, index].bool()
+        present = None if mask is None else mask[..., index].bool()
         if present is not None:
-            residual = torch.where(present[:, None], residual, 0)
+            residual = torch.where(present[..., None], residual, 0)
         for direction in directions:
-            residual = residual - (residual * direction).sum(dim=1, keepdim=True) * direction
-        length_squared = residual.square().sum(dim=1)
-        directions.append(residual * length_squared.clamp_min(_FLOOR).rsqrt()[:, None])
+            residual = residual - (residual * direction).sum(dim=-1, keepdim=True) * direction
+        length_squared = residual.square().sum(dim=-1)
+        directions.append(residual * length_squared.clamp_min(_FLOOR).rsqrt()[..., None])
         base_squared = base_squared * (length_squared if present is None else torch.where(present, length_squared, 1))
     return directions, base_squared
 

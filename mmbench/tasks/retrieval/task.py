@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -51,8 +51,14 @@ class RetrievalTask(Task):
         letter = next(iter(self.kinds.values()))[0]
         return f"t2{letter}", f"{letter}2t"
 
-    def inputs(self, backbone: Backbone, tuning: Tuning) -> tuple[dict[str, str], dict[str, Any]]:
-        names = self._named_modalities or self._default_modalities(backbone, tuning)
+    @property
+    def modalities(self) -> list[str]:
+        return self._named_modalities or list(self.kinds)
+
+    def inputs(
+        self, backbone: Backbone, tuning: Tuning, only: Sequence[str] | None
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        names = only or self._named_modalities or self._default_modalities(backbone, tuning)
         towers = {name: TOWER_OF[self.kinds[name]] for name in names}
         for name, tower in towers.items():
             if tuning == "zero-shot" and not backbone.aligned(tower):
@@ -85,7 +91,7 @@ class RetrievalTask(Task):
         identity: dict[str, Any] = {split: fingerprint(items) for split, items in kept.items()}
         if self.budget:
             counts |= {"training items": len(kept["train"]), "validation items": len(kept["val"])}
-            identity["budget"] = asdict(self.budget)
+            identity["budget"] = self.budget.as_dict()
         if test.classification:
             identity |= {"classes": digest(test.texts), "template": self.options.template}
         return Protocol(

@@ -1,0 +1,47 @@
+"""From per-example values to a score.
+
+F1 and correlation are not means, so each example holds a prediction and a label. Both are computed for many
+weightings of the examples at once, which is what a bootstrap needs.
+"""
+
+import math
+
+import numpy as np
+
+
+def reduce_scores(reducer: str, values: np.ndarray) -> float | None:
+    """None if the score is undefined, as the correlation of a constant is."""
+    if reducer in WEIGHTED:
+        score = float(WEIGHTED[reducer](values, np.ones((1, len(values))))[0])
+        return None if math.isnan(score) else score
+    return float(np.median(values) if reducer == "median" else values.mean())
+
+
+def weighted_f1(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each class's F1 in percent, averaged by its count among the labels, for (R, N) weights of the examples."""
+    predicted, true = pairs.T
+    classes = np.unique(true)
+
+    def totals(of: np.ndarray, among: np.ndarray) -> np.ndarray:
+        order = np.flatnonzero(among)[of[among].argsort()]
+        found, starts = np.unique(of[order], return_index=True)
+        sums = np.zeros((len(weights), len(classes)))
+        sums[:, classes.searchsorted(found)] = np.add.reduceat(weights[:, order], starts, axis=1)
+        return sums
+
+    support, claimed = totals(true, np.ones(len(true), dtype=bool)), totals(predicted, np.isin(predicted, classes))
+    f1 = 2 * totals(true, predicted == true) / np.maximum(support + claimed, 1)
+    return 100 * (f1 * support).sum(axis=1) / support.sum(axis=1)
+
+
+def weighted_pearson(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Pearson's r for (R, N) weights of the examples. It is NaN where either side does not vary."""
+    x, y = (pairs - pairs.mean(axis=0)).T
+    mean_x, mean_y, xx, yy, xy = (weights @ np.column_stack([x, y, x * x, y * y, x * y])).T / weights.sum(axis=1)
+    variances = np.array([xx - mean_x**2, yy - mean_y**2])
+    # Outputs are float32, so a constant may differ between batches in its last digits.
+    varies = (variances > np.maximum(1e-12 * np.square(pairs).mean(axis=0)[:, None], 0)).all(axis=0)
+    return ((xy - mean_x * mean_y) / np.sqrt(np.where(varies, variances.prod(axis=0), np.nan))).clip(-1, 1)
+
+
+WEIGHTED = {"f1": weighted_f1, "pearson": weighted_pearson}

@@ -1,0 +1,189 @@
+"""One fusion method with one seed: its batches, its validation and its test."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mmbench.engine.interfaces import Outcome, Trial
+from mmbench.errors import MMBenchError
+from mmbench.options import MethodOptions
+from mmbench.prefetch import prefetch
+from mmbench.runtime import Runtime
+from mmbench.tasks.fusion.columns import Column
+from mmbench.tasks.fusion.method import FusionBatch, FusionContext, FusionData, FusionInputs, FusionMethod
+from mmbench.tasks.fusion.metrics import MAIN_METRIC, metrics
+from mmbench.tasks.fusion.robustness import damaged, robustness
+from mmbench.tasks.fusion.splits import id_hashes
+from mmbench.tasks.fusion.stream import Streams
+from mmbench.tasks.fusion.targets import Targets
+from mmbench.tasks.fusion.task import FusionTask
+
+K = TypeVar("K")
+
+# Without gradients a pass takes this many steps, or values, if that is more than a training batch has.
+_PASS_STEPS, _PASS_VALUES = 4096, 1 << 21
+
+
+class Loaded(NamedTuple):
+    rows: np.ndarray
+    columns: dict[str, Any]
+    weight: float = 1.0  # of this process's loss in the mean over processes
+
+
+class TrainingModel(nn.Module):
+    """The text encoder, if it trains, has to run inside the forward pass that DDP watches."""
+
+    def __init__(self, trial: "FusionTrial") -> None:
+        super().__init__()
+        self.method, self.towers, self._batch, self._runtime = trial.method, trial.towers, trial.batch, trial.runtime
+
+    def forward(self, loaded: Loaded) -> Tensor:
+        loss = self.method.loss(self._batch(loaded))
+        processes = self._runtime.processes
+        return loss if processes == 1 else self._runtime.gather(loaded.weight * loss[None], processes).mean()
+
+
+class FusionTrial(Trial):
+    method: FusionMethod
+
+    def __init__(
+        self,
+        task: FusionTask,
+        runtime: Runtime,
+        columns: Mapping[str, Column],
+        towers: nn.Module,
+        method: type[FusionMethod],
+        options: MethodOptions,
+        seed: int,
+    ) -> None:
+        self.task, self.runtime, self.columns, self.towers, self.seed = task, runtime, columns, towers, seed
+        self.targets = Targets(task)
+        self._keys = torch.from_numpy((id_hashes(np.char.add(f"{seed} ", task.samples.ids)) >> 32).astype(np.int64))
+        context = FusionContext(
+            shapes={name: column.shape for name, column in columns.items()},
+            steps={name: task.longest(name) for name in columns},
+            aligned=task.about.aligned or len(columns) == 1,
+            target=task.about.target,
+            outputs=self.targets.outputs,
+            per_step=bool(self.targets.steps),
+            seed=seed,
+        )
+        self.method = method(options, context)
+        self.model = TrainingModel(self)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-len(self.task.rows["train"]) // self.task.options.batch_size)
+
+    def prepare(self) -> None:
+        """Fusion methods need no first look at their data."""
+
+    def fit(self) -> None:
+        def data(rows: np.ndarray) -> FusionData:
+            return FusionData(lambda: self.batch(self._load(rows)).inputs, self._targets(rows))
+
+        self.method.fit(data(self.task.rows["train"]), data(self.task.rows["val"]))
+
+    def batches(self, epoch: int) -> Iterator[Loaded]:
+        def load(rows: np.ndarray) -> Loaded:
+            own = rows[self.runtime.rank :: self.runtime.processes]
+            # A process whose share is empty must still take part in the step.
+            return self._load(own if len(own) else rows[:1], len(own) * self.runtime.processes / len(rows))
+
+        order = np.random.default_rng([self.seed, epoch]).permutation(self.task.rows["train"])
+        return self._ahead(load, np.array_split(order, self.steps_per_epoch))
+
+    def batch(self, loaded: Loaded) -> FusionBatch:
+        return FusionBatch(self._inputs(self._streams(loaded), loaded.rows), self._targets(loaded.rows))
+
+    def validate(self) -> float:
+        """Accuracy for classes; otherwise the loss, negated."""
+        outputs = torch.from_numpy(self._outputs("val"))
+        targets = self.targets.for_method(self.task.rows["val"])
+        if self.targets.kind == "classification":
+            return 100 * (outputs.argmax(dim=1) == targets).double().mean().item()
+        return -self.method.context.loss(outputs, targets).item()
+
+    def test(self) -> Outcome:
+        task, labels = self.task, self.targets.labels[self.task.rows["test"]]
+        started = time.perf_counter()
+        outputs = self._outputs("test")
+        details: dict[str, Any] = {"inference_seconds": time.perf_counter() - started, "sha256": task.samples.sha256}
+        scores = metrics(self.targets.kind, self.targets.predictions(outputs), labels)
+        if task.options.noise != "off":
+            found = self._over("test", self._damaged_outputs)
+            pairs = {
+                damage: (each, found[damage, "scored"]) for (damage, part), each in found.items() if part == "outputs"
+            }
+            clean = scores[MAIN_METRIC[self.targets.kind]]
+            more, details["robustness"] = robustness(task, labels, clean, pairs, self.targets.predictions)
+            details["robustness"]["noise"] = {name: column.noise_kind for name, column in self.columns.items()}
+            scores |= more
+        diagnostics = self._over("test", self._diagnostics)
+        means = {name: float(np.nanmean(each)) for name, each in diagnostics.items() if np.isfinite(each).any()}
+        return Outcome(scores, means, details)
+
+    def _outputs(self, split: str) -> np.ndarray:
+        return self._over(split, lambda rows, streams: {"outputs": self._predict(streams, rows)})["outputs"]
+
+    def _damaged_outputs(self, rows: np.ndarray, clean: Streams) -> dict[tuple[Any, str], np.ndarray]:
+        found = {}
+        for damage, streams, scored in damaged(self.task, self.columns, rows, clean):
+            found[damage, "outputs"], found[damage, "scored"] = self._predict(streams, rows), scored
+        return found
+
+    def _diagnostics(self, rows: np.ndarray, streams: Streams) -> dict[str, np.ndarray]:
+        found = self.method.diagnose(self._inputs(streams, rows))
+        return {name: values.float().cpu().numpy() for name, values in found.items()}
+
+    def _predict(self, streams: Streams, rows: np.ndarray) -> np.ndarray:
+        inputs = self._inputs(streams, rows)
+        outputs, name = self.method(inputs), type(self.method).__name__
+        if outputs.shape != (expected := (*inputs.target_shape, self.targets.outputs)):
+            raise MMBenchError(f"{name} must give outputs of shape {expected}, but gave {tuple(outputs.shape)}.")
+        if not outputs.isfinite().all():
+            raise MMBenchError(
+                f"{name} gave outputs that are not finite. Try task.standardise=true or a lower method.lr."
+            )
+        return outputs.float().cpu().numpy()
+
+    def _over(self, split: str, work: Callable[[np.ndarray, Streams], dict[K, np.ndarray]]) -> dict[K, np.ndarray]:
+        """`work` on every row of a split, in passes that the processes share. Results are in the split's order."""
+        rows = self.task.rows[split]
+        lengths = np.array([column.lengths[rows] for column in self.columns.values()] or [np.ones(len(rows), int)])
+        values = max(1, sum(int(np.prod(column.shape)) for column in self.columns.values()))
+        size = max(self.task.options.batch_size, min(_PASS_STEPS, _PASS_VALUES // values) // max(1, lengths.max()))
+        # Samples of like length share a pass, which saves padding.
+        order = lengths.sum(axis=0).argsort(kind="stable")
+        passes = self.runtime.share([rows[order[start : start + size]] for start in range(0, len(rows), size)])
+        results = [work(loaded.rows, self._streams(loaded)) for loaded in self._ahead(self._load, passes)]
+        joined = defaultdict(list)
+        for result in self.runtime.unshare(results):
+            for name, each in result.items():
+                joined[name].append(each)
+        return {name: np.concatenate(parts)[order.argsort()] for name, parts in joined.items()}
+
+    def _load(self, rows: np.ndarray, weight: float = 1.0) -> Loaded:
+        return Loaded(rows, {name: column.load(rows) for name, column in self.columns.items()}, weight)
+
+    def _streams(self, loaded: Loaded) -> Streams:
+        keys = self._keys[loaded.rows].to(self.runtime.device)
+        return {name: column.encode(loaded.columns[name], keys) for name, column in self.columns.items()}
+
+    def _inputs(self, streams: Streams, rows: np.ndarray) -> FusionInputs:
+        if self.method.context.aligned and streams:
+            steps = max(stream.mask.shape[1] for stream in streams.values())
+            streams = {name: stream.padded_to(steps) for name, stream in streams.items()}
+        return FusionInputs(streams, (len(rows), *self.targets.steps))
+
+    def _targets(self, rows: np.ndarray) -> Tensor:
+        return self.targets.for_method(rows).to(self.runtime.device)
+
+    def _ahead(self, load: Callable[[np.ndarray], Loaded], batches: Sequence[np.ndarray]) -> Iterator[Loaded]:
+        """Read while a GPU is busy. On a CPU that would only take cores from the model."""
+        return map(load, batches) if self.runtime.on_cpu else prefetch(load, batches, workers=1, ahead=2)
