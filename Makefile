@@ -31,3 +31,6 @@ bench: setup
 	$(BIN)/python -m pip install --quiet --no-deps clip-benchmark==1.6.2
 	$(BIN)/python ci/bench_volume.py
 	$(BIN)/python ci/bench_recall.py
+	$(BIN)/python ci/bench_attention.py
+	$(BIN)/python -m pip install --quiet matplotlib
+	$(BIN)/python ci/bench_fusion_cost.py

@@ -21,6 +21,8 @@ check() {
         --db "$1.db" --json >"$1.json"
     "$python" -c 'import json, sys; r = [row["metrics"]["t2v_r1"]["mean"] for row in json.load(open(sys.argv[1]))]
 assert len(r) == 2 and min(r) > 10, r  # chance is 0.5' "$1.json"
+    "$1/bin/mmbench" eval --method gramformer --method lmf --task demo-fusion --seeds 0 --set task.epochs=1 \
+        --set task.train_items=64 --set task.test_items=16 --db "$1.db" >/dev/null
     echo "The install from $2 trains and scores."
 }
 

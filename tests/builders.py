@@ -111,4 +111,8 @@ def random_models(root):
     ids = {"pad_token_id": 0, "bos_token_id": 0, "eos_token_id": 0, "decoder_start_token_id": 0}
     config = tf.WhisperConfig(d_model=24, vocab_size=8, max_source_positions=100, **layers, **ids)
     save("whisper", tf.WhisperModel(config), tf.WhisperFeatureExtractor(chunk_length=2))
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", *letters, *(f"##{each}" for each in letters)]
+    tokenizer = tf.BertTokenizer(vocab={word: index for index, word in enumerate(words)})
+    save("bert", tf.BertModel(tf.BertConfig(**small, vocab_size=len(words), max_position_embeddings=40)), tokenizer)
     return folders

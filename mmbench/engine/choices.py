@@ -1,7 +1,6 @@
 """Turns what the user named into methods with validated options."""
 
 import importlib.util
-import inspect
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -111,7 +110,7 @@ def _choice(method: MethodLike, family: str, registry: Registry) -> Choice:
 
 
 def _spec_of_class(method: Any) -> MethodSpec:
-    if not (inspect.isclass(method) and all(hasattr(method, name) for name in ("family", "defines"))):
+    if not all(hasattr(method, name) for name in ("__mro__", "family", "defines")):
         raise UsageError(
             f"{method!r} is not a method. Pass a name, a MethodSpec, or a subclass of RetrievalMethod or "
             "FusionMethod: the class itself, since every seed builds its own instance."

@@ -173,11 +173,11 @@ def test_a_folder_without_its_tokeniser_is_an_error(models, tmp_path, name):
 
 
 def test_unusable_backbones_are_explained(tmp_path):
-    builders.write_json(tmp_path / "bert/config.json", {"model_type": "bert"})
+    builders.write_json(tmp_path / "gpt2/config.json", {"model_type": "gpt2"})
     for reference, message in {
         "siglp": "Did you mean 'siglip'",
         "whisper": "backbone.audio=whisper",
-        tmp_path / "bert": "is a bert model",
+        tmp_path / "gpt2": "is a gpt2 model",
         tmp_path: "needs a config.json",
         tmp_path / "absent": "does not exist",
     }.items():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from mmbench.leaderboard.reducers import reduce_scores
 from mmbench.leaderboard.statistics import summarise
 
 
@@ -61,3 +62,31 @@ def test_intervals_cover_the_truth(seed_noise, cluster_noise):
         low, high = summarise("rate", scores, clusters, deterministic=False)["ci"]
         covered += low <= 50 <= high
     assert covered / 600 >= 0.93
+
+
+def pairs_of(rng, count, reducer):
+    labels = rng.normal(size=count)
+    pairs = np.column_stack([labels + rng.normal(size=count), labels])
+    return pairs if reducer == "pearson" else (pairs > 0.5).astype(float)
+
+
+@pytest.mark.parametrize("reducer", ["f1", "pearson"])
+def test_f1_and_correlation_intervals_agree_with_scipys_bootstrap(reducer):
+    pairs = pairs_of(np.random.default_rng(5), 300, reducer)
+
+    def score(predicted, true):
+        return reduce_scores(reducer, np.column_stack([predicted, true]))
+
+    rng = np.random.default_rng(6)
+    error = stats.bootstrap(pairs.T, score, paired=True, n_resamples=1000, method="basic", rng=rng).standard_error
+    low, high = summarise(reducer, pairs[None], range(300), deterministic=True)["ci"]
+    assert (low + high) / 2 == pytest.approx(score(*pairs.T)) and high - low == pytest.approx(3.94 * error, rel=0.15)
+    repeated = summarise(reducer, pairs.repeat(4, axis=0)[None], np.arange(300).repeat(4), deterministic=True)
+    assert repeated["ci"] == pytest.approx([low, high])
+
+
+def test_one_undefined_seed_leaves_the_mean_undefined():
+    varied = pairs_of(np.random.default_rng(7), 20, "pearson")
+    constant = np.column_stack([np.full(20, 0.1), varied[:, 1]])
+    summary = summarise("pearson", np.stack([varied, constant]), range(20), deterministic=False)
+    assert summary == {"mean": None, "std": None, "ci": [None, None], "values": [pytest.approx(0.7, abs=0.2), None]}

@@ -115,13 +115,13 @@ class _Part:
         """Whether the samples' stated lengths, where a modality is there at all, are the same in every modality."""
         if not self.could_align():
             return False
-        stated = [mask.sum(axis=1) for name in self.steps if (mask := self._stated(name, slice(None))) is not None]
+        stated = [mask.sum(axis=1) for mask in self._stated_masks(slice(None)).values()]
         return not stated or bool(((stated == np.max(stated, axis=0)) | np.equal(stated, 0)).all())
 
     def chunk(self, rows: slice, target: Target, aligned: bool, trim_zeros: bool, found: Counter[str]) -> Chunk:
         values = {name: self._values(name, rows) for name in self.steps}
         filled = {name: each != "" if name in self.texts else filled_steps(each) for name, each in values.items()}
-        stated = {name: mask for name in values if (mask := self._stated(name, rows)) is not None}
+        stated = self._stated_masks(rows)
         for name, given in stated.items():
             if name not in self.texts and filled[name].any() and not (filled[name] & given).any() and given.any():
                 raise UsageError(f"The lengths or mask of {name} select only zeros. A mask is True at the valid steps.")
@@ -175,6 +175,9 @@ class _Part:
             return values.reshape(*lead, -1)
         values = values.reshape(*lead, *values.shape[-3:])
         return np.moveaxis(values, 4, 2) if values.shape[4] in _CHANNELS else values
+
+    def _stated_masks(self, rows: slice) -> dict[str, np.ndarray]:
+        return {name: mask for name in self.steps if (mask := self._stated(name, rows)) is not None}
 
     def _stated(self, name: str, rows: slice) -> np.ndarray | None:
         """The mask that the data gives for this modality, or for all sequences at once."""
