@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mmbench import ops as ops
     from mmbench.backbones.features import Features as Features
+    from mmbench.backbones.prompting import FrozenTowers as FrozenTowers
+    from mmbench.backbones.prompting import TextPrompt as TextPrompt
     from mmbench.backbones.towers import AudioTower as AudioTower
     from mmbench.backbones.towers import ImageTower as ImageTower
     from mmbench.backbones.towers import TextTower as TextTower
@@ -17,12 +19,19 @@ if TYPE_CHECKING:
     from mmbench.options import FitOptions as FitOptions
     from mmbench.options import MethodOptions as MethodOptions
     from mmbench.options import Needs as Needs
+    from mmbench.options import Template as Template
     from mmbench.options import TrainingOptions as TrainingOptions
     from mmbench.specs import Arm as Arm
     from mmbench.specs import BackboneSpec as BackboneSpec
     from mmbench.specs import CommandSpec as CommandSpec
     from mmbench.specs import MethodSpec as MethodSpec
     from mmbench.specs import TaskSpec as TaskSpec
+    from mmbench.tasks.base_to_novel.images import Images as Images
+    from mmbench.tasks.base_to_novel.method import Classes as Classes
+    from mmbench.tasks.base_to_novel.method import ClassificationBatch as ClassificationBatch
+    from mmbench.tasks.base_to_novel.method import ClassificationContext as ClassificationContext
+    from mmbench.tasks.base_to_novel.method import ClassificationMethod as ClassificationMethod
+    from mmbench.tasks.base_to_novel.options import PromptOptions as PromptOptions
     from mmbench.tasks.fusion.method import FusionBatch as FusionBatch
     from mmbench.tasks.fusion.method import FusionContext as FusionContext
     from mmbench.tasks.fusion.method import FusionData as FusionData
@@ -44,8 +53,12 @@ _EXPORTS = {
     "engine.api": ["ablate", "evaluate"],
     "errors": ["MMBenchError", "UsageError"],
     "hookspecs": ["hookimpl"],
-    "options": ["FitOptions", "MethodOptions", "Needs", "TrainingOptions"],
+    "options": ["FitOptions", "MethodOptions", "Needs", "Template", "TrainingOptions"],
     "specs": ["Arm", "BackboneSpec", "CommandSpec", "MethodSpec", "TaskSpec"],
+    "backbones.prompting": ["FrozenTowers", "TextPrompt"],
+    "tasks.base_to_novel.images": ["Images"],
+    "tasks.base_to_novel.method": ["Classes", "ClassificationBatch", "ClassificationContext", "ClassificationMethod"],
+    "tasks.base_to_novel.options": ["PromptOptions"],
     "tasks.fusion.method": ["FusionBatch", "FusionContext", "FusionData", "FusionInputs", "FusionMethod"],
     "tasks.fusion.method_options": ["CrossmodalOptions", "FusionOptions"],
     "tasks.fusion.stream": ["Stream", "Streams"],

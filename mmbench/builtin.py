@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from mmbench.backbones.catalogue import BACKBONES
 from mmbench.hookspecs import hookimpl
 from mmbench.specs import BackboneSpec, CommandSpec, TaskSpec
+from mmbench.tasks.base_to_novel.catalogue import TASKS as BASE_TO_NOVEL_TASKS
 from mmbench.tasks.fusion.catalogue import TASKS as FUSION_TASKS
 from mmbench.tasks.retrieval.catalogue import TASKS as RETRIEVAL_TASKS
 
@@ -19,7 +20,7 @@ _COMMANDS = {
 
 @hookimpl
 def mmbench_tasks() -> Iterable[TaskSpec]:
-    return *RETRIEVAL_TASKS, *FUSION_TASKS
+    return *RETRIEVAL_TASKS, *BASE_TO_NOVEL_TASKS, *FUSION_TASKS
 
 
 @hookimpl

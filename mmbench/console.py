@@ -24,10 +24,11 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar. Without a terminal, the label is printed once."""
+def progress(label: str, total: int, plain: bool = True) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar. Without a terminal, the label is printed once if `plain`."""
     if not (_console.is_terminal or _console.is_jupyter):
-        note(label)
+        if plain:
+            note(label)
         yield lambda _: None
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn

@@ -2,13 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from mmbench.errors import UsageError, unknown
 
-Tuning = Literal["zero-shot", "heads", "lora", "full"]
+Tuning = Literal["zero-shot", "heads", "prompts", "lora", "full"]
+
+
+def _has_place(template: str) -> str:
+    if "{}" not in template:
+        raise ValueError("it needs {} where the class name goes")
+    return template
+
+
+Template = Annotated[str, AfterValidator(_has_place)]
+Place = Annotated[str, BeforeValidator(str)]  # a path or a hub id
 
 
 class Options(BaseModel):
@@ -39,6 +49,8 @@ class Needs:
     text_tokens: int = 0  # the same for each query text
     rerank: int = 0  # how many of the best candidates the method re-orders
     modalities: int = 0  # the fewest that it can work with
+    patches: bool = False  # each picture's patch features, in the space that it shares with text
+    pixels: bool = False  # True if it prompts the image tower, and so needs no frozen features of test pictures
 
 
 class MethodOptions(Options):
@@ -59,17 +71,22 @@ class FitOptions(MethodOptions):
         return Needs(training=True)
 
 
-class TrainingOptions(FitOptions):
+class LoopOptions(FitOptions):
     """Options of a method that the engine's loop trains."""
 
-    tuning: Literal["auto"] | Tuning = Field(
+    clip_norm: float | None = Field(None, gt=0, description="largest gradient norm; off by default")
+
+
+class TrainingOptions(LoopOptions):
+    """Options of a method that the engine's loop trains with AdamW, on frozen towers or together with them."""
+
+    tuning: Literal["auto", "zero-shot", "heads", "lora", "full"] = Field(
         "auto", description="zero-shot, heads, lora or full; auto is heads, or full for a backbone without weights"
     )
     lr: float | None = Field(None, gt=0, description="rate of the method's weights: 1e-4, or 2e-3 from scratch")
     encoder_lr: float | None = Field(None, gt=0, description="rate of the towers: lr, or 1e-5 for full fine-tuning")
     weight_decay: float = Field(0.01, ge=0, description="AdamW's decay, on matrices only")
     warmup: float = Field(0.1, ge=0, lt=1, description="share of steps with a rising rate; it then falls linearly")
-    clip_norm: float | None = Field(None, gt=0, description="largest gradient norm; off by default")
     lora_rank: int = Field(8, ge=1, le=1024, description="rank of the adapters on query and value projections")
 
     def resolved(self, tuning: Tuning, pretrained: bool) -> Self:

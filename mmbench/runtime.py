@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast_object_list, gather_object
@@ -68,6 +69,20 @@ class Runtime:
         # With several processes, anything still missing lies in another machine's cache.
         if rest := missing():
             yield rest
+
+    def weighted_share(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        """This process's rows of a batch, and their weight in `mean_loss`. An empty share still takes the step."""
+        own = rows[self.rank :: self.processes]
+        return own if len(own) else rows[:1], len(own) * self.processes / len(rows)
+
+    def mean_loss(self, loss: Tensor, weight: float) -> Tensor:
+        """The mean over the joined batch, from each process's mean over its `weighted_share`."""
+        return loss if self.processes == 1 else self.gather(weight * loss[None], self.processes).mean()
+
+    def joined(self, results: list[dict[T, np.ndarray]]) -> dict[T, np.ndarray]:
+        """The named rows of every process's `share` of some passes, end to end in the order of the passes."""
+        everything = self.unshare(results)
+        return {name: np.concatenate([result[name] for result in everything]) for name in everything[0]}
 
     def even_share(self, batch: Sequence[T]) -> list[T]:
         """This process's rows of a batch. All get equally many; `gather` drops the rows that pad the last."""

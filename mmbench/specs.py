@@ -1,7 +1,7 @@
 """The records that hooks return. A `target` is `"module:name"`, imported only when it is needed."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -40,6 +40,9 @@ class MethodSpec(Spec):
     family: str
     options: type[MethodOptions] = MethodOptions
     arms: tuple[Arm, ...] = ()
+    control: str | None = None  # the arm that its gain is reported over
+    # The settings of its paper, as `--set` names them, given the task's name and options.
+    recipe: Callable[[str, Any], Mapping[str, Any]] | None = None
     # Options that act only after training. Runs that differ in nothing else share one set of weights.
     test_time: tuple[str, ...] = ()
     # Whether one run stands for every seed. None means: exactly when nothing is trained.
@@ -47,7 +50,8 @@ class MethodSpec(Spec):
     # Which of the task's modalities it gets. With "each", `method:MODALITY` is an arm, and the bare name runs them all.
     reads: Literal["all", "each", "none"] = "all"
     citation: str = ""
-    caveat: str = ""  # shown with every table that has this method
+    tag: str = ""  # a word that follows its name in every table
+    caveat: str = ""  # a sentence below its scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +64,8 @@ class TaskSpec(Spec):
     record: Any = None
     version: int = 1  # raise it whenever a change could move a score
     backbone: str = "siglip"
+    # Backbones that mean nothing here without pre-training, and those that stand in for them.
+    pretrained_as: Mapping[str, str] = field(default_factory=dict)
     synthetic: bool = False
     citation: str = ""
 
@@ -71,6 +77,7 @@ class BackboneSpec(Spec):
     towers: tuple[str, ...]  # among "text", "image" and "audio"
     model_type: str | None = None  # as in the model's config.json; None for a model that trains from scratch
     default_model: str | None = None  # the hub id that the bare name stands for
+    trains_itself: bool = False  # whether its loader pre-trains it on generated data, in place of reading files
     encodes_words: bool = False  # whether its text tower has `prepare_words`, which fusion tasks need
     version: int = 1  # raise it whenever a change could move a feature
 

@@ -2,6 +2,14 @@
 
 from mmbench.specs import BackboneSpec
 
+TINY_SHAPES = BackboneSpec(
+    name="tiny-shapes",
+    target="mmbench.backbones.tiny_shapes:load_tiny_shapes",
+    description="tiny, pre-trained on first use on generated pictures of coloured shapes",
+    towers=("text", "image"),
+    trains_itself=True,
+)
+
 BACKBONES = (
     BackboneSpec(
         name="siglip",
@@ -51,6 +59,7 @@ BACKBONES = (
         towers=("text", "image", "audio"),
         encodes_words=True,
     ),
+    TINY_SHAPES,
 )
 
 # The model that supplies a tower which the chosen backbone lacks.

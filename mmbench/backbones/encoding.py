@@ -12,11 +12,14 @@ from torch.utils.checkpoint import checkpoint
 from mmbench.backbones.features import Features
 from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
 from mmbench.media.audio import read_sound
-from mmbench.media.image import augment, read_image
+from mmbench.media.image import augment, read_image, resized_crop
 from mmbench.media.sampling import Sampling, segment_indices
 from mmbench.media.sources import Source
 from mmbench.media.video import read_frames
 from mmbench.ops import pool_tokens
+
+# In place of a number of tokens: every patch, as a unit vector in the space that pictures share with text.
+PATCHES = -1
 
 
 def effective_view(source: Source, view: int) -> int:
@@ -41,6 +44,8 @@ def read_parts(tower: Tower, source: Source, sampling: Sampling, view: int = 0) 
         pictures = read_frames(source.path, lambda times: sampling.frame_indices(times, rng))
     else:
         pictures = [read_image(source.path)]
+    if rng and sampling.crops == "wide":
+        return [tower.prepare(resized_crop(picture, tower.size, rng), "squash") for picture in pictures]
     return [tower.prepare(picture, sampling.resize) for picture in (augment(pictures, rng) if rng else pictures)]
 
 
@@ -55,17 +60,19 @@ def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, de
         blank = pooled.new_zeros(len(inputs), tokens, tower.token_width)
         return Features(pooled, present, blank, blank[..., 0].bool())
     lengths = torch.tensor([part.length for part in flat], device=device)
-    vectors, states, mask = _in_batches(tower, tower.collate(flat).to(device), lengths, keep_tokens=tokens > 0)
+    vectors, states, mask = _in_batches(tower, tower.collate(flat).to(device), lengths, tokens)
     with torch.autocast(device.type, enabled=False):
         owner = torch.arange(len(inputs)).repeat_interleave(torch.tensor(counts)).to(device)
         pooled = normalize(pooled.index_add(0, owner, normalize(vectors.float(), dim=1)), dim=1)
         if not tokens:
             return Features(pooled, present)
+        if tokens == PATCHES:  # of single pictures
+            return Features(pooled, present, normalize(states.float(), dim=2), mask)
         states, mask = (pad_sequence(t.split(counts), batch_first=True).flatten(1, 2) for t in (states.float(), mask))
         return Features(pooled, present, *pool_tokens(states, mask, tokens))
 
 
-def _in_batches(tower: Tower, values: Tensor, lengths: Tensor, keep_tokens: bool) -> list[Tensor]:
+def _in_batches(tower: Tower, values: Tensor, lengths: Tensor, tokens: int) -> list[Tensor]:
     """The tower's outputs, with the memory of one small batch however many parts there are.
 
     A contrastive step needs all its embeddings at once, so in training each batch is computed again
@@ -73,8 +80,9 @@ def _in_batches(tower: Tower, values: Tensor, lengths: Tensor, keep_tokens: bool
     """
 
     def run(values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        vectors, states, mask = tower(values, lengths)
-        if not keep_tokens:
+        forward = tower.with_patches if tokens == PATCHES and isinstance(tower, ImageTower) else tower
+        vectors, states, mask = forward(values, lengths)
+        if not tokens:
             states, mask = states.new_empty(len(states), 0, 0), None
         return vectors, states, states.new_ones(states.shape[:2], dtype=torch.bool) if mask is None else mask
 

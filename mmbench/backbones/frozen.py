@@ -4,12 +4,13 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import torch
 
 from mmbench.backbones.cache import FeatureCache
 from mmbench.backbones.columns import Sources
-from mmbench.backbones.encoding import effective_view, encode_parts, read_parts
+from mmbench.backbones.encoding import PATCHES, effective_view, encode_parts, read_parts
 from mmbench.backbones.features import Features
 from mmbench.backbones.resolve import Backbone, Checkpoint
 from mmbench.backbones.towers import Tower
@@ -23,10 +24,6 @@ from mmbench.storage.hashing import digest
 
 # A crash costs at most this much work.
 _FLUSH_SECONDS, _FLUSH_ROWS = 15, 4096
-
-
-def _key(source: Source, view: int) -> str:
-    return digest(source.content, effective_view(source, view))
 
 
 def load_frozen(checkpoint: Checkpoint, dtype: torch.dtype) -> dict[str, Tower]:
@@ -45,7 +42,7 @@ class FrozenEncoder:
 
     def encode(self, label: str, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> None:
         """Put `sources` in the cache. The model is loaded only if some are not there yet."""
-        work = {_key(source, view): (source, view) for source in sources if source for view in range(views)}
+        work = {self._key(source, view): (source, view) for source in sources if source for view in range(views)}
 
         def missing() -> list[str]:
             absent = {key for size in {0, tokens} for key in self._cache(kind, size).missing(list(work))}
@@ -57,11 +54,15 @@ class FrozenEncoder:
 
     def column(self, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> "FrozenColumn":
         """The features of inputs that `encode` has seen."""
-        keys = [[_key(source, view) if source else None for source in sources] for view in range(views)]
+        keys = [[self._key(source, view) if source else None for source in sources] for view in range(views)]
         return FrozenColumn(keys, self._cache(kind, 0), self._cache(kind, tokens) if tokens else None, self.runtime)
 
     def unload(self) -> None:
         self._towers.clear()
+
+    def _key(self, source: Source, view: int) -> str:
+        view = effective_view(source, view)
+        return digest(source.content, view, *(["wide"] if view and self.sampling.crops == "wide" else []))
 
     def _cache(self, kind: Kind, tokens: int) -> FeatureCache:
         if (kind, tokens) not in self._caches:
@@ -71,19 +72,19 @@ class FrozenEncoder:
                 "input": kind,
                 "preprocessing": self.sampling.relevant_to(kind),
                 "precision": self.runtime.precision,
-                "output": f"{tokens} tokens" if tokens else "pooled",
+                "output": {0: "pooled", PATCHES: "patches"}.get(tokens, f"{tokens} tokens"),
             }
             self._caches[kind, tokens] = FeatureCache(checkpoint.name, settings)
         return self._caches[kind, tokens]
 
-    def _tower(self, kind: Kind) -> Tower:
+    def tower(self, kind: Kind) -> Any:
         checkpoint = self.backbone.provider(TOWER_OF[kind])
         if checkpoint not in self._towers:
             self._towers[checkpoint] = load_frozen(checkpoint, self.runtime.dtype)
         return self._towers[checkpoint][TOWER_OF[kind]].to(self.runtime.device).eval()
 
     def _encode(self, label: str, kind: Kind, work: Mapping[str, tuple[Source, int]], tokens: int) -> None:
-        tower, keys = self._tower(kind), list(work)
+        tower, keys = self.tower(kind), list(work)
         parts_each = {"video": self.sampling.frames, "audio": self.sampling.audio_windows}.get(kind, 1)
         size = max(1, tower.batch_size(self.runtime.device) // parts_each)
         schedule, held = (

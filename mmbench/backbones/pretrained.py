@@ -14,6 +14,7 @@ from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from mmbench.backbones.resolve import weight_files
 from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
 from mmbench.errors import UsageError, some_of
 from mmbench.ops import masked_mean, prefix_mask
@@ -50,8 +51,22 @@ class Text(TextTower):
         return self.projection(output.pooler_output), output.last_hidden_state, mask
 
 
-class SiglipText(Text):
+class ClipText(Text):
+    markers = (1, 1)
+
+    @property
+    def word_embedding(self) -> nn.Embedding:
+        return self.model.embeddings.token_embedding
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        return self.model.encoder.layers
+
+
+class SiglipText(ClipText):
     """SigLIP was trained on full-length padding with no mask, and pools at the last position."""
+
+    markers = (0, 1)
 
     def collate(self, parts: Sequence[Part]) -> Tensor:
         ids = super().collate(parts)
@@ -86,9 +101,35 @@ class Vision(ImageTower):
         self.model, self.projection = model, projection
         self.width, self.token_width = width, model.config.hidden_size
 
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        return self.model.encoder.layers
+
     def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
         output = self.model(pixel_values=self.normalise(values).to(self.model.dtype))
         return self.projection(output.pooler_output), output.last_hidden_state, None
+
+
+class ClipVision(Vision):
+    @property
+    def entry(self) -> nn.Module:
+        return self.model.pre_layrnorm
+
+    def with_patches(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        """As in MaskCLIP, each patch goes through the last block's value and output maps alone."""
+        last, seen = self.model.encoder.layers[-1].self_attn, []
+        with last.v_proj.register_forward_hook(lambda _, __, output: seen.append(output)):
+            pooled = self(values, lengths)[0]
+        return pooled, self.projection(self.model.post_layernorm(last.out_proj(seen[0][:, 1:]))), None
+
+
+class SiglipVision(Vision):
+    def with_patches(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        """Each patch goes through the pooling head as a sequence of one, where attention passes its value on."""
+        (pooled, tokens, _), head = self(values, lengths), self.model.head
+        weight, bias = head.attention.in_proj_weight.chunk(3)[2], head.attention.in_proj_bias.chunk(3)[2]
+        attended = head.attention.out_proj(nn.functional.linear(tokens, weight, bias))
+        return pooled, attended + head.mlp(head.layernorm(attended)), None
 
 
 class WhisperAudio(AudioTower):
@@ -147,12 +188,11 @@ def load_siglip(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
         model = _model(transformers.SiglipModel, folder, dtype)
         text, vision = model.config.text_config, model.config.vision_config
         processor = transformers.SiglipImageProcessorPil.from_pretrained(folder)
-        return {
-            "text": SiglipText(
-                model.text_model, nn.Identity(), text.projection_size, _tokenizer(folder), text.max_position_embeddings
-            ),
-            "image": Vision(model.vision_model, nn.Identity(), vision.hidden_size, processor),
-        }
+        words = SiglipText(
+            model.text_model, nn.Identity(), text.projection_size, _tokenizer(folder), text.max_position_embeddings
+        )
+        words.logit_scale = _logit_scale(folder)
+        return {"text": words, "image": SiglipVision(model.vision_model, nn.Identity(), vision.hidden_size, processor)}
 
 
 def load_clip(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
@@ -160,10 +200,9 @@ def load_clip(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
         model = _model(transformers.CLIPModel, folder, dtype)
         width, positions = model.config.projection_dim, model.config.text_config.max_position_embeddings
         processor = transformers.CLIPImageProcessorPil.from_pretrained(folder)
-        return {
-            "text": Text(model.text_model, model.text_projection, width, _tokenizer(folder), positions),
-            "image": Vision(model.vision_model, model.visual_projection, width, processor),
-        }
+        words = ClipText(model.text_model, model.text_projection, width, _tokenizer(folder), positions)
+        words.logit_scale = _logit_scale(folder)
+        return {"text": words, "image": ClipVision(model.vision_model, model.visual_projection, width, processor)}
 
 
 def load_clap(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
@@ -196,6 +235,12 @@ def _model(model_class: Any, folder: Path, dtype: torch.dtype, **arguments: Any)
     if report["missing_keys"]:
         raise ValueError(f"these weights are absent and would be random: {some_of(sorted(report['missing_keys']), 3)}")
     return model
+
+
+def _logit_scale(folder: Path) -> float:
+    """From the mapped files. It is stored as a logarithm, which half precision would round by over 1% of the scale."""
+    states = map(transformers.modeling_utils.load_state_dict, map(str, weight_files(folder)))
+    return next(state["logit_scale"] for state in states if "logit_scale" in state).float().exp().item()
 
 
 def _tokenizer(folder: Path) -> Any:

@@ -36,7 +36,7 @@ class Checkpoint:
 
     @property
     def pretrained(self) -> bool:
-        return self.spec.model_type is not None
+        return self.spec.model_type is not None or self.spec.trains_itself
 
     @property
     def name(self) -> str:
@@ -46,15 +46,14 @@ class Checkpoint:
 
     @cached_property
     def folder(self) -> Path | None:
-        return _model_folder(self.reference, _WEIGHTS, _SETTINGS) if self.pretrained else None
+        return _model_folder(self.reference, _WEIGHTS, _SETTINGS) if self.spec.model_type else None
 
     @cached_property
     def revision(self) -> str:
         """The hash of the weights, the settings and the adapter's version: equal for a hub model and its copy."""
         files: list[Path] = []
         if self.folder is not None:
-            weights = next((found for pattern in _WEIGHTS if (found := list(self.folder.glob(pattern)))), None)
-            if weights is None:
+            if not (weights := weight_files(self.folder)):
                 raise UsageError(f"{self.reference} has no weights: expected {' or '.join(_WEIGHTS)}.")
             files = weights + [path for pattern in _SETTINGS for path in self.folder.glob(pattern) if path.is_file()]
         contents = {path.name: value for path, value in file_digests(files).items()}
@@ -89,6 +88,10 @@ class Backbone:
     def aligned(self, tower: str) -> bool:
         """Whether this tower shares the text's embedding space."""
         return self._providers[tower] == self.main
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return next((found for pattern in _WEIGHTS if (found := list(folder.glob(pattern)))), [])
 
 
 def _checkpoint(reference: str, specs: Sequence[BackboneSpec]) -> Checkpoint:

@@ -24,9 +24,15 @@ class Trunk(nn.Module):
         self.block = nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, dropout=0, batch_first=True, norm_first=True)
         self.norm = nn.LayerNorm(WIDTH)
 
-    def forward(self, tokens: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        mask = prefix_mask(lengths, tokens.shape[1])
-        tokens = self.norm(self.block(tokens + self.positions[: tokens.shape[1]], src_key_padding_mask=~mask))
+    def forward(self, tokens: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Without `lengths` every token is valid, and the block gets no mask, so prompts may join them."""
+        mask = (
+            torch.ones_like(tokens[..., 0], dtype=torch.bool)
+            if lengths is None
+            else prefix_mask(lengths, tokens.shape[1])
+        )
+        padding = None if lengths is None else ~mask
+        tokens = self.norm(self.block(tokens + self.positions[: tokens.shape[1]], src_key_padding_mask=padding))
         return masked_mean(tokens, mask), tokens, mask
 
 
@@ -35,13 +41,21 @@ class TinyText(TextTower):
 
     width = token_width = WIDTH
     cpu_batch = 1024
-    buckets, max_length = 4096, 64
+    buckets, max_length, logit_scale = 4096, 64, 20.0
 
     def __init__(self) -> None:
         super().__init__()
         self.words = nn.Embedding(self.buckets, WIDTH)
         nn.init.normal_(self.words.weight, std=0.1)
         self.trunk = Trunk(self.max_length)
+
+    @property
+    def word_embedding(self) -> nn.Embedding:
+        return self.words
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        return [self.trunk.block]
 
     def prepare(self, text: str) -> Part:
         words = re.findall(r"\w+", text.casefold()) or [text]
@@ -76,7 +90,15 @@ class TinyImage(ImageTower):
 
     def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         tokens = self.stem(self.normalise(values)).flatten(2).mT
-        return self.trunk(tokens, torch.full_like(lengths, tokens.shape[1]))
+        return self.trunk(tokens, None)
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        return [self.trunk.block]
+
+    def with_patches(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        pooled, tokens, _ = self(values, lengths)
+        return pooled, tokens, None  # the pooled vector is their mean
 
 
 class TinyAudio(AudioTower):

@@ -12,6 +12,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from mmbench.errors import UsageError
+
 
 class Part(NamedTuple):
     values: Tensor
@@ -24,6 +26,11 @@ class Tower(nn.Module):
     token_width: int
     lora_targets: tuple[str, ...] = ()  # names of the linear layers that LoRA adapts
     cpu_batch = 8  # parts in one pass on a CPU, where small batches are fastest because they stay in cache
+
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        """The transformer blocks, for deep prompts. Each takes the states as its first argument, and returns them."""
+        raise UsageError(f"{type(self).__name__} gives no access to its blocks, so it cannot be prompted.")
 
     def batch_size(self, device: torch.device) -> int:
         return self.cpu_batch * (1 if device.type == "cpu" else 8)
@@ -39,6 +46,14 @@ class Tower(nn.Module):
 class TextTower(Tower):
     pad_id: int = 0
     cpu_batch = 32
+    # For prompts: the most tokens, how many markers come before and after the words, and the factor on cosines.
+    max_length: int
+    markers = (0, 0)
+    logit_scale = 100.0
+
+    @property
+    def word_embedding(self) -> nn.Embedding:
+        raise UsageError(f"{type(self).__name__} gives no access to its word embedding, so it cannot be prompted.")
 
     def prepare(self, text: str) -> Part:
         """Token ids, cut to what the model holds."""
@@ -93,6 +108,15 @@ class ImageTower(Tower):
             left, top = (picture.width - self.size[0]) // 2, (picture.height - self.size[1]) // 2
             picture = picture.crop((left, top, left + self.size[0], top + self.size[1]))
         return Part(torch.from_numpy(np.array(picture)))
+
+    @property
+    def entry(self) -> nn.Module:
+        """The first module after the position codes are added. Visual prompts join the patches at its input."""
+        return self.blocks[0]
+
+    def with_patches(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        """Like `forward`, but the tokens are the patches (P, L, width), in the pooled vector's space."""
+        raise UsageError(f"{type(self).__name__} has no patch features in the space that it shares with text.")
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """(P, H, W, 3) bytes to (P, 3, H, W) floats."""

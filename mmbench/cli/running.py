@@ -13,6 +13,7 @@ Common settings:
   --set task.modalities=video,audio     the modalities that methods get
   --set task.annotations=FOLDER         other splits of the same clips
   --set task.standardise=true           scale fusion features by their training statistics
+  --set task.shots=4                    training images a class
   --set method.tuning=lora              zero-shot, heads, lora or full
   --set backbone.precision=fp32
 `mmbench list tasks NAME` and `mmbench list methods NAME` show them all."""
@@ -43,6 +44,7 @@ def running_command(name: str, description: str, with_arms: bool) -> click.Comma
     @click.option("--backbone", metavar="ID", help="A name, hub id or folder. Default: the task's own.")
     @click.option("--seeds", default="0,1,2", show_default=True, callback=_seeds)
     @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings, help="May be repeated.")
+    @click.option("--recipe", type=click.Choice(["paper"]), help="The method's published budget and options.")
     @click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial.")
     @click.option("--processes", type=click.IntRange(1, 64), default=1, metavar="N", help="Processes on this machine.")
     @click.option("--db", metavar="PATH", help="The results database. Default: $MMBENCH_DB, else mmbench.db.")

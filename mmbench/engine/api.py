@@ -23,16 +23,17 @@ def evaluate(
     db: str | Path | None = None,
     force: bool = False,
     with_arms: bool = False,
+    recipe: str | None = None,
 ) -> list[Row]:
     """Train and score methods on a task, store the runs, and return a row for each method.
 
-    A method is a name such as `"gram:cosine"`, a subclass of `RetrievalMethod`, or a `MethodSpec`. `settings` has
+    A method is a name such as `"gram:cosine"`, a subclass of a family's method class, or a `MethodSpec`. `settings` has
     the keys of `--set`, such as `{"task.frames": 2}`. Runs already in the database are reused unless `force` is set.
-    `with_arms` adds each method's controls.
+    `with_arms` adds each method's controls, and `recipe="paper"` takes the budget and options of a method's paper.
     """
     methods: Any = method if isinstance(method, list | tuple) else [method]
     return complete(
-        make_plan(Request(methods, task, data, backbone, list(seeds), settings, limit, db, force, with_arms))
+        make_plan(Request(methods, task, data, backbone, list(seeds), settings, limit, db, force, with_arms, recipe))
     )
 
 

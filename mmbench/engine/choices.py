@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mmbench.errors import UsageError, unknown
-from mmbench.options import FitOptions, MethodOptions
+from mmbench.options import FitOptions, MethodOptions, Options
 from mmbench.registry import Registry
 from mmbench.specs import Arm, MethodSpec
 from mmbench.storage.hashing import digest, file_digests
@@ -69,6 +69,19 @@ def for_modalities(choices: Sequence[Choice], modalities: Sequence[str]) -> list
     return list(expanded.values())
 
 
+def paper_recipe(choices: Sequence[Choice], task: str, options: Options) -> dict[str, Any]:
+    """The settings of the paper that all the chosen methods come from. One that is not trained fits any."""
+    trained = {choice.spec.name: choice.spec for choice in choices if issubclass(choice.spec.options, FitOptions)}
+    recipes = [dict(spec.recipe(task, options)) for spec in trained.values() if spec.recipe]
+    if len(recipes) != 1 or len(trained) != 1:
+        lacking = [name for name, spec in trained.items() if not spec.recipe]
+        raise UsageError(
+            f"There is no published recipe for {', '.join(lacking) or 'these methods together'}. "
+            "--recipe paper takes one trained method at a time, since each paper's budget is a protocol of its own."
+        )
+    return recipes[0]
+
+
 def check_settings(choices: Sequence[Choice], settings: Mapping[str, Any]) -> None:
     """A setting goes to every chosen method that has that option. At least one must."""
     known = {key for choice in choices for key in choice.spec.options.model_fields}
@@ -112,8 +125,8 @@ def _choice(method: MethodLike, family: str, registry: Registry) -> Choice:
 def _spec_of_class(method: Any) -> MethodSpec:
     if not all(hasattr(method, name) for name in ("__mro__", "family", "defines")):
         raise UsageError(
-            f"{method!r} is not a method. Pass a name, a MethodSpec, or a subclass of RetrievalMethod or "
-            "FusionMethod: the class itself, since every seed builds its own instance."
+            f"{method!r} is not a method. Pass a name, a MethodSpec, or a subclass of a family's method "
+            "class, such as RetrievalMethod: the class itself, since every seed builds its own instance."
         )
     options = (
         method.training_options if method.defines("loss") else FitOptions if method.defines("fit") else MethodOptions

@@ -14,10 +14,10 @@ from mmbench.engine.plan import Job, Plan
 from mmbench.engine.provenance import PeakMemory, hardware, package_versions
 from mmbench.engine.training import train
 from mmbench.errors import UsageError
+from mmbench.leaderboard.cells import format_score
 from mmbench.leaderboard.records import Run
 from mmbench.leaderboard.reducers import reduce_scores
-from mmbench.leaderboard.tables import format_score
-from mmbench.options import FitOptions, MethodOptions, TrainingOptions
+from mmbench.options import FitOptions, LoopOptions, MethodOptions
 from mmbench.runtime import Runtime
 
 
@@ -69,8 +69,10 @@ class Runner:
             "notes": list(self.plan.task.notes),
             **self._machine,
             **outcome.details,
-            **({"caveat": job.spec.caveat} if job.spec.caveat else {}),
+            **{key: text for key, text in (("tag", job.spec.tag), ("caveat", job.spec.caveat)) if text},
         }
+        if job.spec.control and job.entry.method == job.spec.name:
+            details["control"] = f"{job.spec.name}:{job.spec.control}"
         return Run(seed, outcome.scores, outcome.diagnostics, details)
 
     def _trial(self, job: Job, options: MethodOptions, seed: int) -> Trial:
@@ -118,7 +120,7 @@ def _label(job: Job, seed: int) -> str:
 def _summary(run: Run, metric: str) -> str:
     scores, epoch = run.scores[metric], (run.details["training"] or {}).get("selected_epoch")
     kept = "" if epoch is None else f" at epoch {epoch}" if epoch else " untrained: no epoch did better in validation"
-    return f"{metric} {format_score(metric, reduce_scores(scores.reducer, scores.values))}{kept}"
+    return f"{metric} {format_score(metric, reduce_scores(scores.reducer, scores.values)) or 'not scored'}{kept}"
 
 
 def _check_method(job: Job) -> None:
@@ -126,7 +128,7 @@ def _check_method(job: Job) -> None:
     method, options = job.spec.load(), job.options
     if getattr(method, "family", None) != job.spec.family:
         raise UsageError(f"{job.spec.name} must be a subclass of the method class of the {job.spec.family} family.")
-    declared = "loss" if isinstance(options, TrainingOptions) else "fit" if isinstance(options, FitOptions) else None
+    declared = "loss" if isinstance(options, LoopOptions) else "fit" if isinstance(options, FitOptions) else None
     defined = [name for name in ("loss", "fit") if method.defines(name)]
     if defined != ([declared] if declared else []):
         raise UsageError(

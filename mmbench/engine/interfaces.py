@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -60,6 +60,7 @@ class Task(ABC):
     def __init__(self, spec: TaskSpec, options: Any, data: Path | None, limit: int | None) -> None:
         self.spec, self.options, self.limit = spec, options, limit
         self.notes: list[str] = []  # what the user should know about this data; shown, and stored with each run
+        self.recipe: Collection[str] = ()  # the settings that a paper's recipe made; the plan fills it
 
     def note(self, message: str) -> None:
         if message not in self.notes:
@@ -86,7 +87,7 @@ class Task(ABC):
 
     def runs_large_model(self, backbone: Backbone, conditions: Sequence[Conditions]) -> bool:
         """Whether half precision would pay on a CPU."""
-        return backbone.main.pretrained
+        return backbone.main.folder is not None
 
     @abstractmethod
     def protocol(self, conditions: Sequence[Conditions]) -> Protocol:
@@ -109,6 +110,7 @@ class Trial(ABC):
     method: Method
     towers: nn.Module  # those that train with the method; empty if all are frozen
     model: nn.Module  # holds both; called with a batch, it returns the loss
+    validates_every_epoch = True  # otherwise only the last, which is then the one selected
 
     @property
     @abstractmethod
@@ -127,8 +129,8 @@ class Trial(ABC):
         """This process's share of each batch. The order depends on the seed and the epoch alone."""
 
     @abstractmethod
-    def validate(self) -> float:
-        """The score that selects an epoch. Higher is better."""
+    def validate(self) -> float | None:
+        """The score that selects an epoch; higher is better. None if there is no validation data."""
 
     @abstractmethod
     def test(self) -> Outcome: ...

@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
-from mmbench.options import TrainingOptions
+from mmbench.options import LoopOptions, TrainingOptions
 
 
 class Method(nn.Module):
     """Define `loss` to be trained by the engine's loop, `fit` to train yourself, or neither."""
 
-    training_options: ClassVar[type[TrainingOptions]] = TrainingOptions  # for a class that comes without a spec
+    training_options: ClassVar[type[LoopOptions]] = TrainingOptions  # for a class that comes without a spec
     betas: ClassVar[tuple[float, float]] = (0.9, 0.98)
     decays: ClassVar[bool] = True  # whether the default schedule falls to zero over the budget
 

@@ -8,9 +8,9 @@ from typing import Any
 from mmbench import registry
 from mmbench.backbones.resolve import Backbone
 from mmbench.engine import ENGINE_VERSION
-from mmbench.engine.choices import Choice, MethodLike, check_settings, choose, for_modalities, source_hash
+from mmbench.engine.choices import Choice, MethodLike, check_settings, choose, for_modalities, paper_recipe, source_hash
 from mmbench.engine.interfaces import Conditions, Task
-from mmbench.errors import NotApplicable, UsageError
+from mmbench.errors import NotApplicable, UsageError, unknown
 from mmbench.leaderboard.records import Entry, Protocol
 from mmbench.leaderboard.rows import Row, make_row
 from mmbench.leaderboard.store import Store
@@ -34,6 +34,7 @@ class Request:
     db: str | Path | None = None
     force: bool = False
     with_arms: bool = False
+    recipe: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ def make_plan(request: Request) -> Plan:
     spec = request.task if isinstance(request.task, TaskSpec) else plugins.task(request.task)
     settings = _by_scope(request.settings or {})
     choices = choose(request.methods, spec.family, plugins, request.with_arms)
+    recipe = _recipe(request, spec, choices, settings)
+    settings = {scope: values | settings[scope] for scope, values in _by_scope(recipe).items()}
     check_settings(choices, settings["method"])
     for choice in choices:
         choice.options(settings["method"])
@@ -95,8 +98,12 @@ def make_plan(request: Request) -> Plan:
     backbone_options = BackboneOptions.parse("backbone", settings["backbone"])
     _check_numbers(request)
     named = request.backbone is not None
-    backbone = Backbone(str(request.backbone or spec.backbone), backbone_options, plugins.all(BackboneSpec), named)
+    reference = str(request.backbone or spec.backbone)
+    backbone = Backbone(
+        spec.pretrained_as.get(reference, reference), backbone_options, plugins.all(BackboneSpec), named
+    )
     task = spec.load()(spec, task_options, _data(request, spec), request.limit)
+    task.recipe = list(recipe)
 
     notes, runnable = [], []
     for choice in for_modalities(choices, task.modalities):
@@ -110,7 +117,16 @@ def make_plan(request: Request) -> Plan:
     protocol = task.protocol([conditions for _, _, conditions in runnable])
     hashes = {choice.spec.name: source_hash(choice.spec) for choice in choices}
     jobs = [
-        _job(choice, options, conditions, protocol, hashes[choice.spec.name], backbone, request.seeds)
+        _job(
+            choice,
+            options,
+            conditions,
+            protocol,
+            hashes[choice.spec.name],
+            backbone,
+            request.seeds,
+            _by_scope(recipe)["method"],
+        )
         for choice, options, conditions in runnable
     ]
     store = Store(database_path(request.db))
@@ -125,6 +141,19 @@ def _by_scope(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
             raise UsageError(f"The setting {name!r} must start with task., method. or backbone., as in task.frames.")
         scopes[scope][key.replace("-", "_")] = value
     return scopes
+
+
+def _recipe(
+    request: Request, spec: TaskSpec, choices: Sequence[Choice], settings: Mapping[str, Mapping[str, Any]]
+) -> dict[str, Any]:
+    """The settings that `--recipe` makes. The user's own come first."""
+    if request.recipe is None:
+        return {}
+    if request.recipe != "paper":
+        raise unknown("recipe", request.recipe, ["paper"])
+    recipe = paper_recipe(choices, spec.name, spec.options.parse("task", {**spec.defaults, **settings["task"]}))
+    given = {f"{scope}.{key}" for scope, values in settings.items() for key in values}
+    return {name: value for name, value in recipe.items() if name not in given}
 
 
 def _data(request: Request, spec: TaskSpec) -> Path | None:
@@ -189,8 +218,11 @@ def _job(
     code: str,
     backbone: Backbone,
     seeds: Sequence[int],
+    recipe: Mapping[str, Any],
 ) -> Job:
-    options, default = (o.resolved(conditions.tuning, backbone.main.pretrained) for o in (asked, choice.options({})))
+    options, default = (
+        o.resolved(conditions.tuning, backbone.main.pretrained) for o in (asked, choice.options(recipe))
+    )
     values, defaults = options.model_dump(mode="json"), default.model_dump(mode="json")
     deterministic = conditions.tuning == "zero-shot" if choice.spec.deterministic is None else choice.spec.deterministic
     entry = Entry(

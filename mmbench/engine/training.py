@@ -29,7 +29,7 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
     scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
 
     # Epoch 0, the untrained model, competes too: training must earn its place.
-    validation, losses = [_validate(trial, runtime)], []
+    validation, losses = [_validate(trial, runtime, trial.validates_every_epoch)], []
     selected, best = 0, weights.snapshot(trial)
     activations, seconds = Activations(trial.model), []
     with progress(label, steps) as advance:
@@ -56,7 +56,7 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
             if not math.isfinite(losses[-1]):
                 raise MMBenchError(f"{label}: the loss was not finite in epoch {epoch}. Try a lower method.lr.")
             method.after_epoch(epoch)
-            validation.append(_validate(trial, runtime))
+            validation.append(_validate(trial, runtime, trial.validates_every_epoch or epoch == budget.epochs))
             if validation[-1] > validation[selected] if budget.select == "best" else epoch == budget.epochs:
                 selected, best = epoch, weights.snapshot(trial)
             seconds.append(time.perf_counter() - started)
@@ -64,6 +64,7 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
                 break
     accelerator.free_memory()
     weights.restore(trial, best)
+    trial.model.eval()
     method.finalize()
     return {
         "steps": len(losses) * trial.steps_per_epoch,
@@ -75,7 +76,9 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
     }
 
 
-def _validate(trial: Trial, runtime: Runtime) -> float:
+def _validate(trial: Trial, runtime: Runtime, wanted: bool) -> Any:
+    if not wanted:
+        return None
     trial.model.eval()
     with torch.no_grad():
         return runtime.from_main(trial.validate())

@@ -10,8 +10,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from mmbench.leaderboard.cells import Table
 from mmbench.leaderboard.rows import Row
-from mmbench.leaderboard.tables import Table, result_tables
+from mmbench.leaderboard.tables import result_tables
 
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -109,7 +110,7 @@ def as_csv(rows: Sequence[Row]) -> str:
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     words = "task protocol method backbone modalities tuning preprocessing changed seeds"
-    writer.writerow(f"{words} standard n metric mean std ci_low ci_high".split())
+    writer.writerow(f"{words} standard n metric mean std ci_low ci_high caveat".split())
     for row in rows:
         conditions = row["conditions"]
         labels = [row["task"], row["protocol"], row["method"], conditions["backbone"]]
@@ -117,7 +118,7 @@ def as_csv(rows: Sequence[Row]) -> str:
         labels += [json.dumps(row["changed"]), " ".join(map(str, row["seeds"]))]
         for name, metric in row["metrics"].items():
             numbers = [metric["mean"], metric["std"], *metric["ci"]]
-            writer.writerow([*map(text, labels), row["standard"], row["n"], text(name), *numbers])
+            writer.writerow([*map(text, labels), row["standard"], row["n"], text(name), *numbers, text(row["caveat"])])
     return output.getvalue().rstrip("\n")
 
 

@@ -64,11 +64,12 @@ class Scores:
     """One metric's value for each example.
 
     A `rate` is a mean of values between 0 and 100, and an `error` a mean for which lower is better. For `f1` and
-    `pearson`, each example has a prediction and a label.
+    `pearson`, each example has a prediction and a label. For `balanced` and `harmonic`, see `reducers.stratified`.
+    Values of NaN leave a score blank.
     """
 
     examples: str  # which of the protocol's example sets
-    reducer: Literal["rate", "mean", "error", "median", "f1", "pearson"]
+    reducer: Literal["rate", "mean", "error", "median", "f1", "pearson", "balanced", "harmonic"]
     values: np.ndarray
 
 

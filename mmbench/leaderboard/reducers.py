@@ -1,10 +1,12 @@
 """From per-example values to a score.
 
-F1 and correlation are not means, so each example holds a prediction and a label. Both are computed for many
-weightings of the examples at once, which is what a bootstrap needs.
+Some scores are not means. For F1 and correlation each example holds a prediction and a label; for a mean over test
+sets, its value and the number of its set. These are computed for many weightings of the examples at once, which is
+what a bootstrap needs.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,9 +14,33 @@ import numpy as np
 def reduce_scores(reducer: str, values: np.ndarray) -> float | None:
     """None if the score is undefined, as the correlation of a constant is."""
     if reducer in WEIGHTED:
-        score = float(WEIGHTED[reducer](values, np.ones((1, len(values))))[0])
-        return None if math.isnan(score) else score
-    return float(np.median(values) if reducer == "median" else values.mean())
+        score = WEIGHTED[reducer](values, np.ones((1, len(values))))[0]
+    else:
+        score = np.median(values) if reducer == "median" else values.mean()
+    return None if math.isnan(score) else float(score)
+
+
+def stratified(sets: Sequence[np.ndarray]) -> np.ndarray:
+    """The values of several test sets, each beside the number of its set."""
+    return np.column_stack([np.concatenate(sets), np.repeat(np.arange(len(sets)), [len(each) for each in sets])])
+
+
+def weighted_balanced(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean of the sets' means, whatever their sizes."""
+    return _set_means(pairs, weights).mean(axis=1)
+
+
+def weighted_harmonic(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The harmonic mean of two averages, or 0 if both are: of the even sets (base), and of the odd ones (novel)."""
+    means = _set_means(pairs, weights)
+    base, novel = means[:, ::2].mean(axis=1), means[:, 1::2].mean(axis=1)
+    return 2 * base * novel / np.maximum(base + novel, 1e-300)
+
+
+def _set_means(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    starts = np.unique(pairs[:, 1], return_index=True)[1]
+    totals, sizes = (np.add.reduceat(each, starts, axis=1) for each in (weights * pairs[:, 0], weights))
+    return totals / np.where(sizes > 0, sizes, np.nan)
 
 
 def weighted_f1(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -44,4 +70,9 @@ def weighted_pearson(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return ((xy - mean_x * mean_y) / np.sqrt(np.where(varies, variances.prod(axis=0), np.nan))).clip(-1, 1)
 
 
-WEIGHTED = {"f1": weighted_f1, "pearson": weighted_pearson}
+WEIGHTED = {
+    "f1": weighted_f1,
+    "pearson": weighted_pearson,
+    "balanced": weighted_balanced,
+    "harmonic": weighted_harmonic,
+}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypedDict
 
 import numpy as np
@@ -12,7 +13,8 @@ from mmbench.leaderboard.reducers import WEIGHTED, reduce_scores
 _UPPER_QUANTILE = 0.975
 _RESAMPLES = 400
 _WEIGHTS_AT_ONCE = 1 << 22
-_BOUNDS = {"rate": (0, 100), "f1": (0, 100), "error": (0, math.inf), "pearson": (-1, 1)}
+_PERCENT = ("rate", "f1", "balanced", "harmonic")
+_BOUNDS = dict.fromkeys(_PERCENT, (0.0, 100.0)) | {"error": (0, math.inf), "pearson": (-1, 1)}
 
 
 class Summary(TypedDict):
@@ -27,11 +29,13 @@ def summarise(reducer: str, scores: np.ndarray, clusters: Sequence[int], determi
     values = [reduce_scores(reducer, row) for row in scores]
     if len(defined := [value for value in values if value is not None]) < len(values):
         return {"mean": None, "std": None, "ci": [None, None], "values": values}
-    mean = float(np.mean(defined))
+    mean = float(
+        _over_seeds(reducer, scores, np.ones((1, scores.shape[1])))[0] if reducer in WEIGHTED else np.mean(defined)
+    )
     std = float(np.std(defined, ddof=1)) if len(values) > 1 else 0.0 if deterministic else None
     cluster = np.unique(clusters, return_inverse=True)[1]
     count = int(cluster.max()) + 1
-    percent = reducer in ("rate", "f1")
+    percent = reducer in _PERCENT
     interval: list[float | None] = [None, None]
     if percent and (mean in (0, 100) or count == 1):
         interval = [*_wilson(mean / 100, count)]
@@ -46,9 +50,39 @@ def summarise(reducer: str, scores: np.ndarray, clusters: Sequence[int], determi
     return {"mean": mean, "std": std, "ci": interval, "values": values}
 
 
+def summarise_difference(reducer: str, first: np.ndarray, second: np.ndarray, clusters: Sequence[int]) -> Summary:
+    """`first` minus `second`, which have the same seeds and examples in the same order."""
+    if reducer not in WEIGHTED:
+        return summarise("mean", first - second, clusters, deterministic=False)
+    pairs = [(reduce_scores(reducer, a), reduce_scores(reducer, b)) for a, b in zip(first, second, strict=True)]
+    values = [None if a is None or b is None else a - b for a, b in pairs]
+    if len(defined := [value for value in values if value is not None]) < len(values):
+        return {"mean": None, "std": None, "ci": [None, None], "values": values}
+
+    def difference(weights: np.ndarray) -> np.ndarray:
+        return _over_seeds(reducer, first, weights) - _over_seeds(reducer, second, weights)
+
+    mean, std = (
+        float(difference(np.ones((1, first.shape[1])))[0]),
+        float(np.std(defined, ddof=1)) if values[1:] else None,
+    )
+    cluster = np.unique(clusters, return_inverse=True)[1]
+    if (count := int(cluster.max()) + 1) == 1:
+        return {"mean": mean, "std": std, "ci": [None, None], "values": values}
+    from_seeds = (std or 0) ** 2 / len(values), len(values) - 1
+    half = _half_width([from_seeds, (_weighted_variance(difference, cluster, count), count - 1)])
+    return {"mean": mean, "std": std, "ci": [mean - half, mean + half], "values": values}
+
+
+def _over_seeds(reducer: str, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The score of all seeds together, for each weighting. Accuracies are averaged before any harmonic mean."""
+    seeds = [scores.mean(axis=0)] if reducer in ("balanced", "harmonic") else scores
+    return np.mean([WEIGHTED[reducer](seed, weights) for seed in seeds], axis=0)
+
+
 def _example_variance(reducer: str, scores: np.ndarray, cluster: np.ndarray, count: int) -> float:
     if reducer in WEIGHTED:
-        return _weighted_variance(WEIGHTED[reducer], scores, cluster, count)
+        return _weighted_variance(partial(_over_seeds, reducer, scores), cluster, count)
     return (_median_variance if reducer == "median" else _mean_variance)(scores, cluster, count)
 
 
@@ -82,16 +116,14 @@ def _median_variance(scores: np.ndarray, cluster: np.ndarray, count: int) -> flo
     return float(np.var(np.array(medians) / (2 * len(scores)), ddof=1))
 
 
-def _weighted_variance(
-    score: Callable[[np.ndarray, np.ndarray], np.ndarray], scores: np.ndarray, cluster: np.ndarray, count: int
-) -> float:
+def _weighted_variance(score: Callable[[np.ndarray], np.ndarray], cluster: np.ndarray, count: int) -> float:
     """A bootstrap over clusters, in which an example weighs as often as its cluster was drawn."""
     rng, means = np.random.default_rng(0), []
     size = max(1, _WEIGHTS_AT_ONCE // len(cluster))
     for start in range(0, _RESAMPLES, size):
         drawn = rng.integers(count, size=(min(size, _RESAMPLES - start), count))
         weights = np.array([np.bincount(row, minlength=count) for row in drawn], dtype=float)[:, cluster]
-        means.append(np.mean([score(seed, weights) for seed in scores], axis=0))
+        means.append(score(weights))
     # Resampling few clusters understates their variance by this factor, which `_mean_variance` also corrects.
     return float(np.nanvar(np.concatenate(means), ddof=1)) * count / (count - 1)
 

@@ -54,3 +54,18 @@ def augment(pictures: Sequence[Image.Image], rng: random.Random) -> list[Image.I
         view = picture.crop((left, top, left + width, top + height))
         views.append(ImageOps.mirror(view) if flip else view)
     return views
+
+
+def resized_crop(picture: Image.Image, size: tuple[int, int], rng: random.Random) -> Image.Image:
+    """Inception's crop, of 8 to 100% of the area and sides between 3:4 and 4:3, resized and perhaps flipped."""
+    for _ in range(10):
+        area, aspect = rng.uniform(0.08, 1) * picture.width * picture.height, (4 / 3) ** rng.uniform(-1, 1)
+        width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < width <= picture.width and 0 < height <= picture.height:
+            left, top = rng.randint(0, picture.width - width), rng.randint(0, picture.height - height)
+            break
+    else:  # a very long picture: its middle
+        width, height = min(picture.width, picture.height * 4 // 3), min(picture.height, picture.width * 4 // 3)
+        left, top = (picture.width - width) // 2, (picture.height - height) // 2
+    view = picture.crop((left, top, left + width, top + height)).resize(size, Image.Resampling.BICUBIC)
+    return ImageOps.mirror(view) if rng.random() < 0.5 else view

@@ -17,6 +17,7 @@ class Sampling:
     resize: Literal["backbone", "crop", "squash"] = "backbone"
     audio_windows: int = 1
     max_seconds: float | None = None
+    crops: Literal["mild", "wide"] = "mild"  # of training views: 80 to 100% of a picture, or 8 to 100%
 
     def relevant_to(self, kind: Kind) -> dict[str, Any]:
         """The settings that can change the features of one kind of input."""

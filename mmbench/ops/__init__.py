@@ -1,7 +1,7 @@
 """Mathematics and layers that more than one plugin needs."""
 
 from mmbench.ops.attention import CrossAttention, attention_bias, split_heads
-from mmbench.ops.contrastive import contrastive_loss, mean_cosine
+from mmbench.ops.contrastive import anchor_loss, contrastive_loss, mean_cosine
 from mmbench.ops.dropout import Dropout, dropout_factors
 from mmbench.ops.precision import full_precision
 from mmbench.ops.sequences import future_mask, last_step, masked_mean, prefix_mask, resample_steps, sinusoid_positions
@@ -15,6 +15,7 @@ __all__ = [
     "CrossmodalStack",
     "Dropout",
     "ResidualHead",
+    "anchor_loss",
     "attention_bias",
     "contrastive_loss",
     "dropout_factors",

@@ -36,3 +36,9 @@ def contrastive_loss(
         match = log_p.diagonal(dim1=1, dim2=2)
         spread = log_p.masked_fill(~allowed, 0).sum(dim=2) / allowed.sum(dim=1)
         return -((1 - smoothing) * match + smoothing * spread).mean()
+
+
+def anchor_loss(features: Tensor, anchors: Tensor) -> Tensor:
+    """KgCoOp's term: one minus the mean cosine of (N, d) unit features with their own unit anchors."""
+    with full_precision(features, anchors) as (features, anchors):
+        return 1 - (features * anchors).sum(dim=1).mean()

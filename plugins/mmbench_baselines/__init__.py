@@ -3,8 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from mmbench import FitOptions, MethodSpec, hookimpl
-from mmbench_baselines.options import EarlyOptions, LmfOptions, MultOptions, RecurrentOptions, TfnOptions
+from mmbench import FitOptions, MethodSpec, PromptOptions, hookimpl
+from mmbench_baselines import prompt_options
+from mmbench_baselines.fusion_options import EarlyOptions, LmfOptions, MultOptions, RecurrentOptions, TfnOptions
+
+
+def _few_shot(name: str, target: str, description: str, **fields: Any) -> MethodSpec:
+    return MethodSpec(
+        name=name, family="base-to-novel", target=f"{__name__}.{target}", description=description, **fields
+    )
 
 
 def _fusion(name: str, target: str, description: str, **fields: Any) -> MethodSpec:
@@ -19,6 +26,58 @@ def mmbench_methods() -> Iterable[MethodSpec]:
         target="mmbench_baselines.retrieval:ZeroShot",
         description="The backbone's own cosine, untouched",
     )
+    yield from _few_shot_methods()
+    yield from _fusion_methods()
+
+
+def _few_shot_methods() -> Iterable[MethodSpec]:
+    yield _few_shot("zero-shot", "classifiers:ZeroShot", "The class names in the dataset's template")
+    yield _few_shot(
+        "linear-probe", "classifiers:LinearProbe", "Logistic regression on frozen features", options=FitOptions
+    )
+    yield _few_shot(
+        "coop",
+        "text_prompts:Coop",
+        "A learned context before the class name",
+        options=PromptOptions,
+        recipe=prompt_options.coop_recipe,
+        citation="Zhou, Yang, Loy and Liu, IJCV 2022",
+    )
+    yield _few_shot(
+        "cocoop",
+        "text_prompts:Cocoop",
+        "CoOp, with the context shifted by each image",
+        options=PromptOptions,
+        recipe=prompt_options.cocoop_recipe,
+        citation="Zhou, Yang, Loy and Liu, CVPR 2022",
+    )
+    yield _few_shot(
+        "kgcoop",
+        "text_prompts:KgCoop",
+        "CoOp, held near the template's features",
+        options=prompt_options.KgCoopOptions,
+        recipe=prompt_options.kgcoop_recipe,
+        citation="Yao, Zhang and Xu, CVPR 2023",
+    )
+    yield _few_shot(
+        "maple",
+        "deep_prompts:Maple",
+        "Deep text prompts, mapped into the image tower",
+        options=prompt_options.MapleOptions,
+        recipe=prompt_options.maple_recipe,
+        citation="Khattak, Rasheed, Maaz, Khan and Khan, CVPR 2023",
+    )
+    yield _few_shot(
+        "promptsrc",
+        "deep_prompts:PromptSrc",
+        "Deep prompts in both towers, held near the frozen model",
+        options=prompt_options.PromptSrcOptions,
+        recipe=prompt_options.promptsrc_recipe,
+        citation="Khattak, Wasim, Naseer, Khan, Yang and Khan, ICCV 2023",
+    )
+
+
+def _fusion_methods() -> Iterable[MethodSpec]:
     yield _fusion(
         "constant",
         "constant:Constant",

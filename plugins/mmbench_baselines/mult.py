@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mmbench import FusionContext, FusionMethod, Streams
 from mmbench.ops import CrossAttention, CrossmodalStack, ResidualHead, future_mask, last_step
-from mmbench_baselines.options import MultOptions
+from mmbench_baselines.fusion_options import MultOptions
 
 
 class Mult(FusionMethod):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mmbench import FusionContext, FusionMethod, Stream, Streams
 from mmbench.ops import last_step
-from mmbench_baselines.options import EarlyOptions, RecurrentOptions
+from mmbench_baselines.fusion_options import EarlyOptions, RecurrentOptions
 
 _AFFECT = ("vision", "audio", "text")
 

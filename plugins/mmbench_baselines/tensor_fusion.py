@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from mmbench import FusionContext, FusionMethod, Streams, UsageError
-from mmbench_baselines.options import LmfOptions, TfnOptions
+from mmbench_baselines.fusion_options import LmfOptions, TfnOptions
 from mmbench_baselines.recurrent import Encoders, mlp, sizes
 
 _PUBLISHED_FEATURES = 8000

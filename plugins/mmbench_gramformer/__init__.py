@@ -28,6 +28,7 @@ def mmbench_methods() -> Iterable[MethodSpec]:
         citation="Cicchetti, Grassucci and Comminiello, arXiv 2606.06249",
         caveat="re-implementation; architecture settings not published with the code",
         options=GramformerOptions,
+        control="beta0",
         test_time=("shuffle",),
         arms=(
             Arm("beta0", {"beta": 0}, "The main control: no volume, so ordinary attention on the summed key"),

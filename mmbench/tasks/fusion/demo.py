@@ -13,8 +13,8 @@ import numpy as np
 from mmbench.storage.atomic import build_folder_once
 from mmbench.storage.locations import cache_folder
 from mmbench.tasks.fusion.samples import Samples, read_samples
-from mmbench.tasks.fusion.splits import SPLITS
 from mmbench.tasks.fusion.task import FusionTask
+from mmbench.tasks.splits import SPLITS
 
 _COLOURS, _SHORTEST, _LONGEST, _JITTER = 4, 4, 6, 0.05
 

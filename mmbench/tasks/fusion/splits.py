@@ -8,7 +8,6 @@ import xxhash
 from mmbench.errors import UsageError, some_of
 from mmbench.tasks.fusion.samples import Samples
 
-SPLITS = ("train", "val", "test")
 _SHARE = 0.15  # of the groups, for each split that has to be made
 
 

@@ -17,7 +17,8 @@ from mmbench.storage.hashing import digest
 from mmbench.tasks.fusion.metrics import MAIN_METRIC, example_sets
 from mmbench.tasks.fusion.options import FusionTaskOptions
 from mmbench.tasks.fusion.samples import Samples, read_samples
-from mmbench.tasks.fusion.splits import SPLITS, divide
+from mmbench.tasks.fusion.splits import divide
+from mmbench.tasks.splits import SPLITS
 
 MOST_CLASSES = 10_000
 TRAINABLE = ("lora", "full")

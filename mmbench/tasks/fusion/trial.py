@@ -1,7 +1,6 @@
 """One fusion method with one seed: its batches, its validation and its test."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -43,9 +42,7 @@ class TrainingModel(nn.Module):
         self.method, self.towers, self._batch, self._runtime = trial.method, trial.towers, trial.batch, trial.runtime
 
     def forward(self, loaded: Loaded) -> Tensor:
-        loss = self.method.loss(self._batch(loaded))
-        processes = self._runtime.processes
-        return loss if processes == 1 else self._runtime.gather(loaded.weight * loss[None], processes).mean()
+        return self._runtime.mean_loss(self.method.loss(self._batch(loaded)), loaded.weight)
 
 
 class FusionTrial(Trial):
@@ -91,9 +88,7 @@ class FusionTrial(Trial):
 
     def batches(self, epoch: int) -> Iterator[Loaded]:
         def load(rows: np.ndarray) -> Loaded:
-            own = rows[self.runtime.rank :: self.runtime.processes]
-            # A process whose share is empty must still take part in the step.
-            return self._load(own if len(own) else rows[:1], len(own) * self.runtime.processes / len(rows))
+            return self._load(*self.runtime.weighted_share(rows))
 
         order = np.random.default_rng([self.seed, epoch]).permutation(self.task.rows["train"])
         return self._ahead(load, np.array_split(order, self.steps_per_epoch))
@@ -162,11 +157,7 @@ class FusionTrial(Trial):
         order = lengths.sum(axis=0).argsort(kind="stable")
         passes = self.runtime.share([rows[order[start : start + size]] for start in range(0, len(rows), size)])
         results = [work(loaded.rows, self._streams(loaded)) for loaded in self._ahead(self._load, passes)]
-        joined = defaultdict(list)
-        for result in self.runtime.unshare(results):
-            for name, each in result.items():
-                joined[name].append(each)
-        return {name: np.concatenate(parts)[order.argsort()] for name, parts in joined.items()}
+        return {name: each[order.argsort()] for name, each in self.runtime.joined(results).items()}
 
     def _load(self, rows: np.ndarray, weight: float = 1.0) -> Loaded:
         return Loaded(rows, {name: column.load(rows) for name, column in self.columns.items()}, weight)

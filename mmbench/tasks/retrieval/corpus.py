@@ -7,8 +7,6 @@ from mmbench.leaderboard.records import Examples
 from mmbench.media.sources import Kind, Source
 from mmbench.storage.hashing import digest
 
-SPLITS = ("train", "val", "test")
-
 
 @dataclass(frozen=True, slots=True)
 class Item:

@@ -14,9 +14,10 @@ import numpy as np
 from mmbench.console import progress
 from mmbench.storage.atomic import build_folder_once
 from mmbench.storage.locations import cache_folder
-from mmbench.tasks.retrieval.corpus import SPLITS, Corpus
+from mmbench.tasks.retrieval.corpus import Corpus
 from mmbench.tasks.retrieval.manifest import read_manifest
 from mmbench.tasks.retrieval.task import RetrievalTask
+from mmbench.tasks.splits import SPLITS
 
 _COLOURS = {
     "red": (220, 50, 40),

@@ -8,7 +8,7 @@ from pathlib import Path
 from mmbench.errors import UsageError, some_of
 from mmbench.media.sources import Kind, kind_of, media_stem
 from mmbench.tasks.retrieval.catalogue import Layout
-from mmbench.tasks.retrieval.corpus import SPLITS
+from mmbench.tasks.splits import SPLITS
 
 SplitFiles = dict[str, tuple[str, Path]]  # by split: the reader and the file
 

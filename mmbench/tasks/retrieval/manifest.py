@@ -8,14 +8,12 @@ from mmbench.errors import UsageError, some_of
 from mmbench.media.sources import Kind, Source, kind_of
 from mmbench.tasks.retrieval.corpus import Corpus, Item
 from mmbench.tasks.retrieval.task import RetrievalTask
+from mmbench.tasks.splits import SPLIT_OF
 from mmbench.tasks.tabular import Record, csv_records, json_records, tidy
 
 _CAPTION = ("caption", "captions", "text", "sentence", "desc", "description")
 _ID = ("id", "item_id", "clip_id", "video_id", "image_id")
 _SPLIT = ("split", "subset", "partition")
-_SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("val", "valid", "validation", "dev"), "val"
-)
 # In the order of preference for what the task retrieves.
 _KNOWN_KINDS: dict[str, Kind] = {
     "video": "video",
@@ -128,9 +126,9 @@ def _locate(cells: dict[str, str], kinds: dict[str, Kind], folder: Path) -> tupl
 
 def _split(record: Record, key: str) -> str:
     name = record.required(key)
-    if name.casefold() not in _SPLIT_NAMES:
+    if name.casefold() not in SPLIT_OF:
         raise record.error(f"the split should be train, val or test, but is {name!r}")
-    return _SPLIT_NAMES[name.casefold()]
+    return SPLIT_OF[name.casefold()]
 
 
 def _merged(first: Item, again: Item, record: Record) -> Item:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from mmbench.media.sampling import Sampling
-from mmbench.options import Options
+from mmbench.options import Options, Place, Template
 
 
 class RetrievalOptions(Options):
@@ -55,26 +55,14 @@ class RetrievalOptions(Options):
 
 
 class DatasetOptions(RetrievalOptions):
-    annotations: str | None = Field(None, description="the folder of the splits, or one file that lists test items")
-    videos: str | None = Field(None, description="the folder of video files, if it is not found by its name")
-    audios: str | None = Field(None, description="the folder of sound files; without one, the videos' own tracks")
-    hub: str | None = Field(None, description="another hub copy: owner/name, owner/name@revision, or its folder")
-
-    @field_validator("annotations", "videos", "audios", "hub", mode="before")
-    @classmethod
-    def _path_as_text(cls, value: Any) -> Any:
-        return value if value is None else str(value)
+    annotations: Place | None = Field(None, description="the folder of the splits, or one file that lists test items")
+    videos: Place | None = Field(None, description="the folder of video files, if it is not found by its name")
+    audios: Place | None = Field(None, description="the folder of sound files; without one, the videos' own tracks")
+    hub: Place | None = Field(None, description="another hub copy: owner/name, owner/name@revision, or its folder")
 
 
 class ClassOptions(DatasetOptions):
-    template: str = Field("{}", description="the text that stands for a class, with {} for its name")
-
-    @field_validator("template")
-    @classmethod
-    def _has_place(cls, value: str) -> str:
-        if "{}" not in value:
-            raise ValueError("it needs {} where the class name goes")
-        return value
+    template: Template = Field("{}", description="the text that stands for a class, with {} for its name")
 
 
 class DemoOptions(RetrievalOptions):

@@ -15,10 +15,11 @@ from mmbench.media.sources import TOWER_OF
 from mmbench.options import Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import digest
-from mmbench.tasks.retrieval.corpus import SPLITS, Corpus, Item, Split, shuffled
+from mmbench.tasks.retrieval.corpus import Corpus, Item, Split, shuffled
 from mmbench.tasks.retrieval.inspection import fingerprint, inspected, with_digests
 from mmbench.tasks.retrieval.options import RetrievalOptions
 from mmbench.tasks.retrieval.standard import deviations
+from mmbench.tasks.splits import SPLITS
 
 # The score matrix of a split is held in float32: 16 GB at this size.
 MAX_PAIRS = 4_000_000_000

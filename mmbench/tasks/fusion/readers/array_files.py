@@ -11,7 +11,8 @@ import numpy as np
 from mmbench.errors import UsageError
 from mmbench.tasks.fusion.options import plain_name
 from mmbench.tasks.fusion.readers.files import as_text, reading
-from mmbench.tasks.fusion.readers.naming import SPLIT_OF, take_split
+from mmbench.tasks.fusion.readers.naming import take_split
+from mmbench.tasks.splits import SPLIT_OF
 
 SUFFIXES = (".npz", ".npy", ".h5", ".hdf5")
 

@@ -129,7 +129,7 @@ class _Part:
         masks |= stated
         if aligned:
             # Lengths that are stated for some modalities serve the others too.
-            common = np.logical_or.reduce(list((stated or masks).values()))
+            common: np.ndarray = np.logical_or.reduce(list((stated or masks).values()))
             if not stated:
                 common = first_to_last(common)
             for name, given in stated.items():

@@ -1,13 +1,7 @@
-"""The words that name a split."""
+"""Finding the split in an array's or a file's name."""
 
 from mmbench.tasks.fusion.options import plain_name
-
-_SPLIT_WORDS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing"),
-}
-SPLIT_OF = {word: split for split, words in _SPLIT_WORDS.items() for word in words}
+from mmbench.tasks.splits import SPLIT_OF
 
 
 def take_split(name: str) -> tuple[str | None, str]:

@@ -1,0 +1,85 @@
+"""The tables that follow the scores, for the rows that have what each shows."""
+
+from collections.abc import Iterator
+
+from mmbench.leaderboard.cells import PART, Table, estimate, format_score, headline_metrics
+from mmbench.leaderboard.robustness import REFERENCE, TOGETHER
+from mmbench.leaderboard.rows import Row
+
+
+def side_tables(rows: dict[str, Row]) -> Iterator[Table]:
+    """`rows` are those of one table of scores, by their labels there."""
+    makers = {"gain": _gain_table, "parts": _parts_table, "robustness": _robustness_table, "cost": _cost_table}
+    for key, make in makers.items():
+        if chosen := {label: row for label, row in rows.items() if row.get(key)}:
+            yield make(chosen)
+
+
+def _gain_table(rows: dict[str, Row]) -> Table:
+    metrics, body = headline_metrics(next(iter(rows.values()))), []
+    for label, row in rows.items():
+        gain = row["gain"]
+        found = [(name, gain["metrics"][name]) for name in metrics]
+        body.append([f"{label} minus {gain['over']}", str(len(gain["seeds"])), *(estimate(*each) for each in found)])
+        body.append(["deviation over seeds", "", *(format_score(name, each["std"]) for name, each in found)])
+    note = "Paired by seed and test example; ± spans the 95% interval of the difference."
+    return Table("Gain over the main control", ["", "seeds", *metrics], body, 1, [note])
+
+
+def _parts_table(rows: dict[str, Row]) -> Table:
+    metrics = headline_metrics(next(iter(rows.values())))
+    body = [
+        [label, part, *(estimate(name, row["metrics"][f"{name}{PART}{part}"]) for name in metrics)]
+        for label, row in rows.items()
+        for part in row["parts"]
+    ]
+    return Table("Each part alone", ["method", "part", *metrics], body, 2, [])
+
+
+def _robustness_table(rows: dict[str, Row]) -> Table:
+    main = next(iter(rows.values()))["main_metric"]
+    removed = list(dict.fromkeys(name for row in rows.values() for name in row["robustness"]["without"]))
+    body = []
+    for label, row in rows.items():
+        metrics, effective = row["metrics"], row["robustness"]["effective"][TOGETHER]
+        relative = estimate(main, metrics[f"relative_robustness_{TOGETHER}"])
+        without = [estimate(main, metrics[key]) if (key := f"{main}_without_{m}") in metrics else "" for m in removed]
+        body.append([label, relative, "-" if effective is None else format_score(main, effective), *without])
+    notes = [
+        "With noise from 0 to 0.9 in all modalities: relative is the area under the curve, and effective how much "
+        f"less it falls than {REFERENCE}'s. For both, higher is better."
+    ]
+    if any(line[2] == "-" for line in body):
+        notes.append(f"- Run {REFERENCE} with the same settings to get effective robustness.")
+    kinds = {name: kind for row in rows.values() for name, kind in row["robustness"]["noise"].items()}
+    if kinds.get("text", "typos") != "typos":
+        notes.append("Text is given as features here, so it gets feature noise and not typos.")
+    header = ["method", "relative", "effective", *(f"without {name}" for name in removed)]
+    return Table(f"Robustness of {main}", header, body, 1, notes)
+
+
+def _cost_table(rows: dict[str, Row]) -> Table:
+    columns = {
+        "parameters": "{parameters:,.0f}",
+        "epochs": "{epochs:.0f}",
+        "training": "{training_seconds:,.1f} s",
+        "inference": "{inference_seconds:,.3f} s",
+        "activations": "{activation_mb:,.1f} MB",
+        "peak memory": "{peak_mb:,.0f} MB",
+    }
+    body = []
+    for label, row in rows.items():
+        cost = row["cost"]
+        sizes = {"activation_mb": cost["activation_bytes"] / 1e6, "peak_mb": cost["peak_memory_bytes"] / 1e6}
+        body.append([label, *(form.format(**cost, **sizes) for form in columns.values())])
+    machines = {
+        "{device}, {cpu}, threads={threads}, processes={processes}".format(**run["hardware"])
+        for row in rows.values()
+        for run in row["runs"]
+    }
+    notes = [
+        "Means over seeds. Inference is one pass over the test split, and activations are what a training step keeps "
+        "for its gradient. Peak memory is the GPU's, or else the whole process's, with what earlier runs left in it.",
+        f"Hardware: {'; '.join(sorted(machines))}.",
+    ]
+    return Table("Cost", ["method", *columns], body, 1, notes)

@@ -1,0 +1,39 @@
+"""Top-1 accuracy on each test set, and the one score that sums the sets up."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from torch import Tensor
+
+from mmbench.leaderboard.records import Scores
+from mmbench.leaderboard.reducers import stratified
+from mmbench.tasks.base_to_novel.task import SOURCE
+
+
+def hits(logits: Tensor, labels: Tensor) -> np.ndarray:
+    """100 for a right answer. Classes that tie for first place share it, so class order favours none."""
+    logits = logits.float()
+    best = logits.amax(dim=1, keepdim=True)
+    # Equal columns of a matrix product may differ in their last bit.
+    first = logits >= best - 4e-7 * logits.abs().amax(dim=1, keepdim=True)
+    return 100 * first.gather(1, labels[:, None])[:, 0].cpu().numpy() / first.sum(dim=1).cpu().numpy()
+
+
+def metrics(found: Mapping[str, Mapping[str, np.ndarray]]) -> dict[str, Scores]:
+    """`found` has, for each test set, the hits of the method ("") and of each of its parts."""
+    scores: dict[str, Scores] = {}
+    for part in dict.fromkeys(part for own in found.values() for part in own):
+        sets = {name: own.get(part, np.full(len(own[""]), np.nan)) for name, own in found.items()}
+        scores |= {name + (f"_by_{part}" if part else ""): each for name, each in _of_sets(sets).items()}
+    return scores
+
+
+def _of_sets(sets: dict[str, np.ndarray]) -> dict[str, Scores]:
+    if list(sets) == ["base", "novel"]:
+        halves = {name: Scores(name, "rate", each) for name, each in sets.items()}
+        return halves | {"hm": Scores("all", "harmonic", stratified(list(sets.values())))}
+    if list(sets) == ["test"]:
+        return {"accuracy": Scores("test", "rate", sets["test"])}
+    targets = {name: each for name, each in sets.items() if name != SOURCE}
+    mean = Scores("all" if len(sets) > 1 else next(iter(sets)), "balanced", stratified(list(targets.values())))
+    return {f"accuracy_{name}": Scores(name, "rate", each) for name, each in sets.items()} | {"accuracy": mean}

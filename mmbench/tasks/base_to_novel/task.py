@@ -1,0 +1,196 @@
+"""The base-to-novel family's planning: which classes train, which sets test, and the shots. It imports no torch."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mmbench.backbones.resolve import Backbone
+from mmbench.engine.interfaces import Budget, Conditions, Session, Task
+from mmbench.errors import UsageError, some_of
+from mmbench.leaderboard.records import Examples, Protocol
+from mmbench.options import Needs, Tuning
+from mmbench.specs import TaskSpec
+from mmbench.tasks.base_to_novel.catalogue import STANDARD
+from mmbench.tasks.base_to_novel.collection import Collection, by_class, shuffled
+from mmbench.tasks.base_to_novel.options import FewShotOptions
+from mmbench.tasks.base_to_novel.sets import PictureSet, checked_contents, limited
+
+SOURCE = "source"  # the training data's own test split, when other data is tested too
+MOST_CLASSES = 30_000
+_VALIDATION_SHOTS = 4
+# A larger training set is known by its file names, since only a few of its pictures are ever read.
+_MOST_HASHED = 100_000
+
+
+class FewShotTask(Task):
+    def __init__(self, spec: TaskSpec, options: FewShotOptions, data: Path | None, limit: int | None) -> None:
+        super().__init__(spec, options, data, limit)
+        self.data = data
+        self.source = self._checked(self.read(data))
+        self.kind = (
+            options.protocol if options.protocol != "auto" else "transfer" if options.targets else "base-to-novel"
+        )
+        count = len(self.source.names)
+        if self.kind == "base-to-novel" and count < 4:
+            raise UsageError(f"{count} classes are too few for two halves to choose in. Use task.protocol=few-shot.")
+        trained = range(-(-count // 2) if self.kind == "base-to-novel" else count)
+        self._keys = self.source.keys[: len(trained)]
+        self.train, self._validation = (PictureSet.of(self.source, s, trained, self._keys) for s in ("train", "val"))
+        self._deviations = list(self.source.deviations)
+        whole = self._test_sets(trained)
+        if empty := [name for name, each in whole.items() if not each.pictures]:
+            raise UsageError(f"There is no test image for {' or '.join(empty)}.")
+        self.tests = limited(whole, limit)
+        self._partial = any(len(self.tests[name].pictures) < len(each.pictures) for name, each in whole.items())
+        self._check_training()
+
+    @abstractmethod
+    def read(self, data: Path | None) -> Collection: ...
+
+    @abstractmethod
+    def read_target(self, name: str, place: Path | None) -> Collection: ...
+
+    @abstractmethod
+    def default_targets(self, protocol: str) -> list[str]: ...
+
+    @property
+    def budget(self) -> Budget | None:
+        options = self.options
+        return Budget(options.epochs, options.batch_size, options.select) if self.train.pictures else None
+
+    @property
+    def modalities(self) -> list[str]:
+        return ["image"]
+
+    def shots(self, seed: int) -> tuple[PictureSet, PictureSet]:
+        """The training and validation shots. They depend on the seed and the ids alone, so every method gets the same.
+
+        A class with no validation images of its own takes training images that were not drawn.
+        """
+        count, pools = self.options.shots, (self.train.pictures, self._validation.pictures)
+        train, validation = (by_class(shuffled(pool, ["shots", seed])) for pool in pools)
+        drawn = [picture for label in sorted(train) for picture in train[label][:count]]
+        spare = [
+            (validation[label] or train[label][count:])[: min(count, _VALIDATION_SHOTS)] for label in sorted(train)
+        ]
+        checking = shuffled((picture for own in spare for picture in own), "order")
+        return self.train.with_pictures(drawn), self.train.with_pictures(checking)
+
+    def inputs(
+        self, backbone: Backbone, tuning: Tuning, only: Sequence[str] | None
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        if tuning in ("lora", "full"):
+            raise UsageError(f"The towers stay frozen in this family, so method.tuning cannot be {tuning}.")
+        if not backbone.aligned("image"):
+            raise UsageError(f"Classifying by name needs one model for text and images, unlike {backbone.main.name}.")
+        if not backbone.main.pretrained:
+            self.note(f"{backbone.main.name} has no pretrained weights, so class names mean nothing to it.")
+        return {"image": "image"}, {}
+
+    def protocol(self, conditions: Sequence[Conditions]) -> Protocol:
+        options, pools = self.options, {"train": self.train, "val": self._validation}
+        contents = {name: checked_contents(name, each.pictures, decode=True) for name, each in self.tests.items()}
+        identity: dict[str, Any] = {"kind": "transfer" if self.transfers else self.kind}
+        identity["tests"] = {name: each.fingerprint(contents[name]) for name, each in self.tests.items()}
+        for split, pool in pools.items():
+            hashed = len(pool.pictures) <= _MOST_HASHED
+            identity[split] = pool.fingerprint(own := checked_contents(split, pool.pictures, False) if hashed else None)
+            self._check_overlap(own, contents)
+        if self.budget:
+            identity["budget"] = {"shots": options.shots, **self.budget.as_dict(), "views": options.views}
+            identity["budget"] |= {"recipe": "paper"} if self.recipe else {}
+            if self.kind == "base-to-novel" and self.spec.name in STANDARD and options.template is None:
+                # A paper's recipe may give ImageNet fewer epochs than the other ten.
+                budget = {key: value for key, value in identity["budget"].items() if f"task.{key}" not in self.recipe}
+                identity["suite"] = {"size": len(STANDARD), "budget": budget, "hub": self.source.from_hub}
+        ids = {name: [f"{name}/{picture.id}" for picture in each.pictures] for name, each in self.tests.items()}
+        if len(ids) > 1:
+            ids["all"] = [each for name, own in ids.items() if name != SOURCE for each in own]
+        counts = {f"{name} images": len(each.pictures) for name, each in self.tests.items()}
+        return Protocol(
+            task=self.spec.name,
+            family=self.spec.family,
+            version=self.spec.version,
+            identity=identity,
+            main_metric="hm" if self.kind == "base-to-novel" else "accuracy",
+            n=sum(counts.values()),
+            counts=counts | {"training classes": len(self.train.names)},
+            synthetic=self.spec.synthetic,
+            partial=self._partial,
+            deviations=self._deviations + [f"the template is {options.template!r}"] * bool(options.template),
+            examples={name: Examples(own, list(range(len(own)))) for name, own in ids.items()},
+        )
+
+    def session(self, runtime: Any, backbone: Backbone, wanted: Sequence[tuple[Conditions, Needs]]) -> Session:
+        from mmbench.tasks.base_to_novel.session import FewShotSession
+
+        return FewShotSession(self, runtime, backbone, [needs for _, needs in wanted])
+
+    @property
+    def transfers(self) -> bool:
+        return self.kind not in ("base-to-novel", "few-shot")
+
+    def _checked(self, collection: Collection) -> Collection:
+        if not 2 <= len(collection.names) <= MOST_CLASSES:
+            raise UsageError(f"There must be 2 to {MOST_CLASSES:,} classes, but there are {len(collection.names):,}.")
+        seen = Counter(picture.id for pictures in collection.splits.values() for picture in pictures)
+        if repeated := sorted(name for name, count in seen.items() if count > 1):
+            raise UsageError(f"These images are listed twice, within a split or in two: {some_of(repeated, 5)}.")
+        for message in collection.notes:
+            self.note(message)
+        return replace(collection, template=self.options.template or collection.template)
+
+    def _test_sets(self, trained: range) -> dict[str, PictureSet]:
+        def tested(collection: Collection, labels: range | None = None) -> PictureSet:
+            return PictureSet.of(collection, "test", labels or range(len(collection.names)), self._keys)
+
+        if not self.transfers:
+            if self.options.targets:
+                raise UsageError(f"task.protocol={self.kind} tests on this data alone, so task.targets cannot be set.")
+            if self.kind == "few-shot":
+                return {"test": tested(self.source)}
+            novel = tested(self.source, range(trained.stop, len(self.source.names)))
+            return {"base": tested(self.source, trained), "novel": replace(novel, trained=None)}
+        if not (targets := self.options.targets or self.default_targets(self.kind)):
+            raise UsageError(f"{self.spec.name} has no other domains. Name them with --set task.targets=NAME=FOLDER.")
+        sets = {SOURCE: tested(self.source)} if "test" in self.source.splits else {}
+        for target in sorted(targets):
+            name, _, place = (part.strip() for part in target.partition("="))
+            if name in (*sets, SOURCE, "all", ""):
+                raise UsageError(
+                    f"Each of task.targets needs a name of its own, other than {SOURCE} and all: {target}."
+                )
+            if place and not Path(place).expanduser().is_dir():
+                raise UsageError(f"The folder of the target {name}, {place}, does not exist.")
+            collection = self._checked(self.read_target(name, Path(place).expanduser().resolve() if place else None))
+            sets[name] = tested(collection)
+            self._deviations += collection.deviations
+        return sets
+
+    def _check_training(self) -> None:
+        if not self.train.pictures:
+            return self.note("Running zero-shot: this data has no training images.")
+        sizes = Counter(picture.label for picture in self.train.pictures)
+        if lacking := [name for label, name in enumerate(self.train.names) if not sizes[label]]:
+            raise UsageError(f"These classes have no training image: {some_of(lacking, 5)}.")
+        if few := [f"{self.train.names[label]} ({size})" for label, size in sizes.items() if size < self.options.shots]:
+            self.note(
+                f"Classes with fewer than {self.options.shots} training images use all: {some_of(sorted(few), 5)}."
+            )
+        return None
+
+    def _check_overlap(self, own: dict[Path, str] | None, tests: dict[str, dict[Path, str]]) -> None:
+        """One file on both sides is a leak. Equal copies are only reported: published splits have some."""
+        if own is None:
+            return
+        learned = set(own.values())
+        for name, contents in tests.items():
+            if leaked := sorted(path.name for path in contents.keys() & own.keys()):
+                raise UsageError(f"These {name} images are also trained on: {some_of(leaked, 5)}.")
+            if copies := sorted(path.name for path, content in contents.items() if content in learned):
+                self.note(
+                    f"{len(copies):,} {name} images are byte for byte equal to training ones: {some_of(copies, 5)}."
+                )
