@@ -23,6 +23,8 @@ check() {
 assert len(r) == 2 and min(r) > 10, r  # chance is 0.5' "$1.json"
     "$1/bin/mmbench" eval --method gramformer --method lmf --task demo-fusion --seeds 0 --set task.epochs=1 \
         --set task.train_items=64 --set task.test_items=16 --db "$1.db" >/dev/null
+    "$1/bin/mmbench" eval --method gapl --method promptsrc --task demo-base-to-novel --seeds 0 --set task.epochs=1 \
+        --limit 16 --db "$1.db" >/dev/null
     echo "The install from $2 trains and scores."
 }
 

@@ -29,13 +29,13 @@ def verdict(claim: str, met: bool) -> bool:
 
 def _measure(build: Callable[..., Callable[[], Any]], arguments: tuple[Any, ...], repeats: int) -> Measurement:
     work = build(*arguments)
-    before, times = _peak_mb(), []
+    before, times = peak_mb(), []
     for _ in range(repeats):
         started = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - started)
-    return Measurement(statistics.median(times), _peak_mb() - before, result)
+    return Measurement(statistics.median(times), peak_mb() - before, result)
 
 
-def _peak_mb() -> float:
+def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

@@ -10,6 +10,7 @@ from builders import write_json
 from mmbench import ClassificationContext, FrozenTowers, registry
 from mmbench.backbones.frozen import load_frozen
 from mmbench.backbones.resolve import Backbone
+from mmbench.engine.choices import choose
 from mmbench.engine.plan import Request, make_plan
 from mmbench.options import BackboneOptions
 from mmbench.runtime import Runtime
@@ -82,8 +83,6 @@ def towers_of(reference, precision="fp32"):
 
 
 def method(name, towers, classes=5, epochs=4, **settings):
-    from mmbench.engine.choices import choose
-
     torch.manual_seed(0)
     (choice,) = choose([name], "base-to-novel", registry.installed(), with_arms=False)
     context = ClassificationContext(towers.text.width, classes, epochs, 0, towers)

@@ -30,13 +30,14 @@ def hardware(runtime: Runtime) -> dict[str, Any]:
 class Activations(torch.autograd.graph.saved_tensors_hooks):
     """Counts what a forward pass keeps for its gradient. Unlike peak memory, that owes nothing to earlier runs."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self) -> None:
         super().__init__(self._count, lambda tensor: tensor)
         self.bytes = 0
-        self._seen = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+        self._seen = set[int]()
 
     def _count(self, tensor: Tensor) -> Tensor:
-        if tensor.layout == torch.strided and (storage := tensor.untyped_storage()).data_ptr() not in self._seen:
+        weight = isinstance(tensor if tensor._base is None else tensor._base, nn.Parameter)
+        if not (weight or tensor.is_sparse) and (storage := tensor.untyped_storage()).data_ptr() not in self._seen:
             self._seen.add(storage.data_ptr())
             self.bytes += storage.nbytes()
         return tensor.detach()

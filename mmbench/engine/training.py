@@ -31,7 +31,7 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
     # Epoch 0, the untrained model, competes too: training must earn its place.
     validation, losses = [_validate(trial, runtime, trial.validates_every_epoch)], []
     selected, best = 0, weights.snapshot(trial)
-    activations, seconds = Activations(trial.model), []
+    activations, seconds = Activations(), []
     with progress(label, steps) as advance:
         for epoch in range(1, budget.epochs + 1):
             model.train()

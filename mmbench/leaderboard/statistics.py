@@ -10,6 +10,7 @@ from scipy.special import ndtri, stdtrit
 
 from mmbench.leaderboard.reducers import WEIGHTED, reduce_scores
 
+FEW_CLUSTERS = 10  # fewer allow no verdict
 _UPPER_QUANTILE = 0.975
 _RESAMPLES = 400
 _WEIGHTS_AT_ONCE = 1 << 22
@@ -41,7 +42,7 @@ def summarise(reducer: str, scores: np.ndarray, clusters: Sequence[int], determi
         interval = [*_wilson(mean / 100, count)]
     elif count > 1:
         from_seeds = (std or 0) ** 2 / len(values)
-        from_examples = _example_variance(reducer, scores, cluster, count)
+        from_examples = _example_variance(reducer, scores, cluster)
         half = _half_width([(from_seeds, len(values) - 1), (from_examples, count - 1)])
         low, high = _BOUNDS.get(reducer, (-math.inf, math.inf))
         interval = [max(low, mean - half), min(high, mean + half)]
@@ -70,7 +71,7 @@ def summarise_difference(reducer: str, first: np.ndarray, second: np.ndarray, cl
     if (count := int(cluster.max()) + 1) == 1:
         return {"mean": mean, "std": std, "ci": [None, None], "values": values}
     from_seeds = (std or 0) ** 2 / len(values), len(values) - 1
-    half = _half_width([from_seeds, (_weighted_variance(difference, cluster, count), count - 1)])
+    half = _half_width([from_seeds, (_over_clusters(partial(_weighted_variance, difference), cluster), count - 1)])
     return {"mean": mean, "std": std, "ci": [mean - half, mean + half], "values": values}
 
 
@@ -80,10 +81,16 @@ def _over_seeds(reducer: str, scores: np.ndarray, weights: np.ndarray) -> np.nda
     return np.mean([WEIGHTED[reducer](seed, weights) for seed in seeds], axis=0)
 
 
-def _example_variance(reducer: str, scores: np.ndarray, cluster: np.ndarray, count: int) -> float:
+def _example_variance(reducer: str, scores: np.ndarray, cluster: np.ndarray) -> float:
     if reducer in WEIGHTED:
-        return _weighted_variance(partial(_over_seeds, reducer, scores), cluster, count)
-    return (_median_variance if reducer == "median" else _mean_variance)(scores, cluster, count)
+        return _over_clusters(partial(_weighted_variance, partial(_over_seeds, reducer, scores)), cluster)
+    return _over_clusters(partial(_median_variance if reducer == "median" else _mean_variance, scores), cluster)
+
+
+def _over_clusters(variance: Callable[[np.ndarray, int], float], cluster: np.ndarray) -> float:
+    """A few clusters may score alike by chance, so they never count for more than their examples would on their own."""
+    count, size = int(cluster.max()) + 1, len(cluster)
+    return max(variance(cluster, count), variance(np.arange(size), size) if count < min(size, FEW_CLUSTERS) else 0)
 
 
 def _half_width(terms: Sequence[tuple[float, int]]) -> float:

@@ -7,8 +7,7 @@ from typing import Any
 from mmbench.leaderboard.cells import Table, caveats, estimate, headline_metrics, method_label
 from mmbench.leaderboard.rows import Row
 from mmbench.leaderboard.side_tables import side_tables
-
-_FEWEST_CLUSTERS = 10
+from mmbench.leaderboard.statistics import FEW_CLUSTERS
 
 
 def result_tables(rows: Sequence[Row]) -> list[Table]:
@@ -85,8 +84,8 @@ def _footnotes(rows: Sequence[Row], shared: dict[str, str]) -> list[str]:
     ]
     if first["deviations"]:
         notes.append(f"Non-standard: {'; '.join(first['deviations'])}.")
-    if first["clusters"] < _FEWEST_CLUSTERS:
-        notes.append(f"Independent test examples: {first['clusters']}. Fewer than {_FEWEST_CLUSTERS} allow no verdict.")
+    if first["clusters"] < FEW_CLUSTERS:
+        notes.append(f"Independent test examples: {first['clusters']}. Fewer than {FEW_CLUSTERS} allow no verdict.")
     notes += caveats(rows)
     if any(map(_has_one_seed, rows)):
         notes.append("* Unranked: with one seed, the interval leaves out the variation between seeds.")

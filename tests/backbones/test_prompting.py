@@ -101,7 +101,7 @@ def test_passes_give_the_values_and_gradients_of_one_with_bounded_memory(towers)
     found = []
     for size in (1000, 2):
         towers.text.cpu_batch = towers.image.cpu_batch = size
-        with (kept := Activations(torch.nn.ModuleList([towers.text, towers.image]))):
+        with (kept := Activations()):
             texts, images = prompt(names, shift), towers.prompted_images(pixels(7), visual)
         gradients = torch.autograd.grad(texts.sin().sum() + images.sin().sum(), [*prompt.parameters(), *visual])
         found.append((kept.bytes, texts, images, *gradients))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import transformers
 from PIL import Image
 
 import builders
@@ -107,8 +108,6 @@ def test_another_image_is_chosen_by_the_seed_and_never_by_the_batch(own):
 
 
 def test_zero_shot_is_the_models_own_classifier_even_on_grey_and_cmyk_pictures(tmp_path, models):
-    import transformers
-
     root = build.image_folder(tmp_path / "own")
     for label, name in enumerate(build.NAMES):
         for mode, suffix in (("L", "png"), ("CMYK", "jpg"), ("P", "gif"), ("RGBA", "png")):

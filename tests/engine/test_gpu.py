@@ -37,6 +37,12 @@ def test_volumetric_attention_and_its_gradients_equal_those_of_the_cpu():
     torch.testing.assert_close(*found, check_device=False)
 
 
+def test_few_shot_methods_recognise_novel_classes_in_mixed_precision():
+    methods = ["zero-shot", "coop", "cocoop", "kgcoop", "maple", "promptsrc", "gapl"]
+    for row in mmbench.evaluate(methods, "demo-base-to-novel", seeds=[0]):
+        assert row["runs"][0]["precision"] != "fp32" and row["metrics"]["novel"]["mean"] > 30  # chance is 10
+
+
 def test_fusion_methods_learn_their_demo_in_mixed_precision():
     methods = ["gramformer", "early-fusion", "late-fusion", "tfn", "lmf", "mult"]
     for row in mmbench.evaluate(methods, "demo-fusion", seeds=[0]):

@@ -62,6 +62,17 @@ def test_every_weight_gets_a_finite_gradient_and_every_modality_matters(name):
         assert parameter.grad.any() or ".key" in key, key
 
 
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "constant"])
+def test_mixed_precision_gives_nearly_the_same_loss(name):
+    context = build.context(SHAPES, aligned=False)
+    method, batch = model(name, context), FusionBatch(build.inputs(context, UNALIGNED), torch.ones(6, 2))
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = method.loss(batch)
+    loss.backward()
+    assert loss.item() == pytest.approx(method.loss(batch).item(), rel=0.05)
+    assert all(parameter.grad.isfinite().all() for parameter in method.parameters())
+
+
 def test_padding_does_not_enter_the_cnns_batch_statistics():
     context = build.context(SHAPES)
     method, inputs = model("late-fusion", context).train(), build.inputs(context, ALIGNED)

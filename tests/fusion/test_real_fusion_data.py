@@ -32,10 +32,10 @@ def test_ict_mmmo_is_read_as_it_is(shared):
     assert plan.protocol.counts == {"test samples": 80, "training samples": 34, "validation samples": 6}
 
 
-def test_paired_digits_are_learned_from_both_modalities(shared, tmp_path):
-    script = Path(__file__).parents[2] / "ci/pair_digits.py"
-    subprocess.run([sys.executable, script, shared / "data/avmnist_sources", tmp_path / "digits.npz"], check=True)
-    settings = {"task.epochs": 3, "task.standardise": True}
-    (row,) = mmbench.evaluate("late-fusion", "fusion", data=tmp_path / "digits.npz", seeds=[0], settings=settings)
-    score = row["metrics"]["accuracy"]["mean"]
-    assert row["n"] == 300 and score > 93 and all(30 < each < score for each in row["robustness"]["without"].values())
+def test_on_noisy_digits_fusion_beats_the_best_single_modality(shared, tmp_path):
+    script, data = Path(__file__).parents[2] / "ci/pair_digits.py", tmp_path / "digits.npz"
+    subprocess.run([sys.executable, script, shared / "data/avmnist_sources", data, "--noisy"], check=True)
+    settings = {"task.epochs": 6, "task.standardise": True, "task.noise": "off"}
+    found = mmbench.evaluate(["late-fusion", "unimodal"], "fusion", data=data, seeds=[0], settings=settings)
+    fused, *alone = (row["metrics"]["accuracy"]["mean"] for row in found)
+    assert found[0]["n"] == 300 and fused > max(alone) > 50

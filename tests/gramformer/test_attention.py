@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mmbench.engine.provenance import Activations
 from mmbench.ops import CrossmodalBlock
 from mmbench_gramformer import VolumetricAttention, kernel
 
@@ -153,11 +154,9 @@ def test_half_precision_cannot_overflow_the_volume(half):
 
 
 def test_memory_for_the_gradient_is_linear_in_the_length():
-    from mmbench.engine.provenance import Activations
-
     def kept(steps):
         layer, inputs = VolumetricAttention(40, 5, 2), torch.randn(3, 1, steps, 40)
-        with (activations := Activations(layer)):
+        with (activations := Activations()):
             layer(inputs[0], inputs[1:])
         return activations.bytes
 

@@ -90,3 +90,9 @@ def test_one_undefined_seed_leaves_the_mean_undefined():
     constant = np.column_stack([np.full(20, 0.1), varied[:, 1]])
     summary = summarise("pearson", np.stack([varied, constant]), range(20), deterministic=False)
     assert summary == {"mean": None, "std": None, "ci": [None, None], "values": [pytest.approx(0.7, abs=0.2), None]}
+
+
+def test_a_few_clusters_that_happen_to_agree_give_no_narrow_interval():
+    scores = np.tile([1.0, 3.0], (1, 30))
+    alike, independent = (summarise("mean", scores, each, True)["ci"] for each in (np.arange(60) // 20, range(60)))
+    assert np.ptp(alike) == pytest.approx(np.ptp(independent) * stats.t.ppf(0.975, 2) / stats.t.ppf(0.975, 59))

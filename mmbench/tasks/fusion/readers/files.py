@@ -47,7 +47,7 @@ def reading(path: Path) -> Iterator[None]:
     except MemoryError as error:
         raise UsageError(f"{path} does not fit in memory.") from error
     except (OSError, EOFError, ValueError, TypeError, IndexError, zipfile.BadZipFile, zlib.error) as error:
-        if "pickle" in str(error):
+        if isinstance(error, ValueError) and "pickle" in str(error):
             raise UsageError(
                 f"{path} holds pickled Python objects or is no NumPy file, so loading it could run code. "
                 "Save plain arrays: pad sequences to one length, and give text the dtype str."
