@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 import tarfile
+import unicodedata
 
 import datasets
 import pytest
@@ -41,11 +42,12 @@ def test_a_missing_split_file_is_an_error(tmp_path, cli, name):
 
 
 def test_a_split_file_saved_otherwise_gives_the_same_protocol_and_shots(tmp_path):
-    path = build.coop(tmp_path, EUROSAT) / EUROSAT.split_file
+    path = build.coop(tmp_path, EUROSAT, ["crème", *build.NAMES]) / EUROSAT.split_file
     clean, content = build.plan("eurosat", path.parent, shots=2), json.loads(path.read_text())
     other = {
         key.replace("val", "validation").title(): [
-            [file.replace("/", "\\"), str(10 * label), name] for file, label, name in rows[::-1]
+            [file.replace("/", "\\"), str(10 * label), unicodedata.normalize("NFD", f" {name}")]
+            for file, label, name in rows[::-1]
         ]
         for key, rows in content.items()
     }

@@ -136,6 +136,13 @@ def test_labels_decide_the_kind_of_task(read):
         labelled(lambda y: y * 1.0)
 
 
+def test_labels_that_differ_in_spacing_are_one_class_and_in_case_are_reported(read):
+    plan = read(changed(labels=lambda own: np.resize(["cat", " cat ", "Cat", "dog"], len(own["ids"]))))
+    assert plan.task.classes.tolist() == ["Cat", "cat", "dog"] and "different classes: Cat, cat." in " ".join(
+        plan.notes
+    )
+
+
 def test_another_array_of_labels_never_becomes_an_input(read):
     arrays = changed(fine_labels=lambda own: own["labels"] + 5)
     with pytest.raises(UsageError, match=r"task\.labels=NAME"):
@@ -172,6 +179,7 @@ FAULTS = {
     "A mask is True at the valid steps": changed(lengths=None, mask=lambda own: ~mask_of(own)),
     "Unknown modality in video_mask": changed(video_mask=mask_of),
     "is not a number": changed(labels=lambda own: np.where(own["labels"], np.nan, 0.5)),
+    "labels are empty": changed(labels=lambda own: np.array(["", "dog"])[own["labels"]]),
     "these are repeated": changed(ids=lambda own: np.arange(len(own["ids"]))),
     "pickled Python objects": changed(audio=lambda own: own["audio"].astype(object)),
     r"task\.pictures=scan": changed(scan=lambda own: np.ones((len(own["ids"]), 5, 8, 8))),

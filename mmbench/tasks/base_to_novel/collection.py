@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mmbench.storage.hashing import digest
 from mmbench.tasks.base_to_novel.catalogue import DEFAULT_TEMPLATE
+from mmbench.tasks.tabular import tidy
 
 
 class Picture(NamedTuple):
@@ -33,7 +34,7 @@ class Collection:
     from_hub: bool = False
 
     def __post_init__(self) -> None:
-        self.names = [" ".join(name.replace("_", " ").split()) for name in self.names]
+        self.names = [tidy(name.replace("_", " ")) for name in self.names]
         self.keys = self.keys or [name.casefold() for name in self.names]
         self.splits = {split: pictures for split, pictures in self.splits.items() if pictures}
 

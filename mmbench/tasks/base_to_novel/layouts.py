@@ -1,7 +1,6 @@
 """Readers for CoOp's layouts, and for folders of classes."""
 
 import os
-import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from mmbench.media.sources import kind_of
 from mmbench.tasks.base_to_novel.catalogue import Dataset
 from mmbench.tasks.base_to_novel.collection import Collection, Picture, divided
 from mmbench.tasks.splits import SPLIT_OF, SPLITS
-from mmbench.tasks.tabular import read_json, read_text
+from mmbench.tasks.tabular import read_json, read_text, tidy
 
 # Files that operating systems and archives leave among pictures.
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
@@ -28,7 +27,7 @@ def split_file(root: Path, record: Dataset) -> Collection:
         for number, row in enumerate(lists[split], 1):
             if not (isinstance(row, list) and len(row) == 3 and str(row[1]).isdecimal() and str(row[2]).strip()):
                 raise UsageError(f"{path}, {split} entry {number}: expected [path, label, class name], but got {row}.")
-            label, name = int(row[1]), str(row[2])
+            label, name = int(row[1]), tidy(str(row[2]))
             if names.setdefault(label, name) != name:
                 raise UsageError(f"{path} calls label {label} both {names[label]!r} and {name!r}.")
             entries[split].append((str(row[0]).replace("\\", "/"), label))
@@ -134,7 +133,7 @@ def _shown(name: str) -> bool:
 
 
 def _class_key(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.replace("_", " ").casefold().split()))
+    return tidy(name.replace("_", " ")).casefold()
 
 
 def _labelled(folders: Mapping[str, list[str]], keys: list[str], root: Path) -> list[Picture]:
@@ -157,7 +156,7 @@ def _required(root: Path, name: str, record: Dataset) -> Path:
 
 
 def _lines(path: Path) -> list[str]:
-    return [" ".join(line.split()) for line in read_text(path).splitlines() if line.strip()]
+    return [tidy(line) for line in read_text(path).splitlines() if line.strip()]
 
 
 def _pairs(path: Path) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The fusion family's planning: splits, modalities, the text encoder's use and the protocol. It imports no torch."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -132,6 +133,9 @@ class FusionTask(Task):
             )
         if len(unseen := np.setdiff1d(classes, trained)):
             self.note(f"These classes have no training sample: {some_of(map(str, unseen), 5)}.")
+        spellings = Counter(str(name).casefold() for name in classes)
+        if alike := [str(name) for name in classes if spellings[str(name).casefold()] > 1]:
+            self.note(f"These labels differ only in letter case, and are different classes: {some_of(alike, 6)}.")
         return classes
 
     def _check_modalities(self) -> None:

@@ -16,6 +16,7 @@ from mmbench.tasks.fusion.readers.files import as_text, files_under, reading
 from mmbench.tasks.fusion.readers.labels import label_target, plain_labels
 from mmbench.tasks.fusion.readers.padding import filled_steps, first_steps, first_to_last, unless_empty
 from mmbench.tasks.fusion.writing import About, Chunk, Padded, Writer, check_size, row_slices
+from mmbench.tasks.tabular import tidy
 
 _LABEL_WORDS = {"label", "labels", "target", "targets"}
 _EXTENTS = ("mask", "masks", "lengths", "length", "len", "lens")
@@ -168,7 +169,7 @@ class _Part:
         if name in self.texts:
             if values.dtype.kind == "O" and not all(isinstance(each, str | bytes) for each in values.flat):
                 raise UsageError(f"{name} has rows of different lengths. Pad them, and add {name}_lengths.")
-            return np.array([as_text(each).strip() for each in values.flat]).reshape(lead)
+            return np.array([tidy(as_text(each)) for each in values.flat]).reshape(lead)
         if name in self.roles.pictures:
             return values.reshape(*lead, -1, *values.shape[-2:])
         if values.ndim <= 3:

@@ -8,6 +8,7 @@ import numpy as np
 from mmbench.errors import UsageError
 from mmbench.tasks.fusion.options import Target
 from mmbench.tasks.fusion.readers.files import as_text
+from mmbench.tasks.tabular import tidy
 
 
 def label_target(splits: Sequence[np.ndarray], asked: Literal["auto"] | Target) -> Target:
@@ -30,7 +31,9 @@ def plain_labels(labels: np.ndarray, target: Target) -> np.ndarray:
     if labels.dtype.kind not in "biuf":
         if target != "classification":
             raise UsageError(f"The labels are text, so task.target cannot be {target}.")
-        labels = np.array([as_text(each).strip() for each in labels.flat]).reshape(labels.shape)
+        labels = np.array([tidy(as_text(each)) for each in labels.flat]).reshape(labels.shape)
+        if (labels == "").any():
+            raise UsageError("Some labels are empty. Give every sample a class, or remove those without.")
     elif target != "classification":
         labels = labels.astype(np.float64)
     elif np.isfinite(labels).all():
