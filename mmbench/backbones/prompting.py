@@ -14,7 +14,7 @@ from mmbench.backbones.towers import ImageTower, Part, TextTower, Tower
 from mmbench.errors import UsageError
 from mmbench.runtime import Runtime
 
-DEEP_PROMPT_STD = 0.02
+_USUAL_DEVIATION = 0.02  # of CLIP's word embeddings, roughly, and of the papers' random prompts
 
 
 class FrozenTowers:
@@ -138,6 +138,9 @@ class TextPrompt(nn.Module):
 
     They start as the first `tokens` tokens of `phrase`, by default all of them. Any beyond the phrase start at random.
     Only these vectors are parameters, so kept weights hold nothing of any class.
+
+    The papers' rates suit CLIP's small embeddings. SigLIP's are nine times as large, and at those rates would take 80
+    times as long to move as far. So the parameters are kept at CLIP's size, and multiplied by `unit` on their way in.
     """
 
     def __init__(self, towers: FrozenTowers, phrase: str, tokens: int | None = None, depth: int = 1) -> None:
@@ -147,16 +150,18 @@ class TextPrompt(nn.Module):
         known = table[towers.tokens(phrase)[:tokens].to(table.device)].float().cpu()
         if not (count := tokens or len(known)):
             raise UsageError("There is no context to learn. Give method.context some words, or set method.tokens.")
-        # SigLIP's embeddings are ten times as large as CLIP's, for which the usual deviation was chosen.
-        deviation = max(DEEP_PROMPT_STD, table.std().item())
-        self.context = nn.Parameter(torch.cat([known, deviation * torch.randn(count - len(known), table.shape[1])]))
+        self.unit = max(1, table.float().std().item() / _USUAL_DEVIATION)
+        unknown = _USUAL_DEVIATION * torch.randn(count - len(known), table.shape[1])
+        self.context = nn.Parameter(torch.cat([known / self.unit, unknown]))
         later = min(depth, len(towers.text.blocks)) - 1
-        self.deep = nn.ParameterList(deviation * torch.randn_like(self.context) for _ in range(later))
+        self.deep = nn.ParameterList(_USUAL_DEVIATION * torch.randn_like(self.context) for _ in range(later))
 
     def forward(self, names: Sequence[str], shift: Tensor | None = None) -> Tensor:
         """(C, D) unit features. `shift` (B, w) is added to every context vector, and gives (B, C, D)."""
         context = self.context if shift is None else self.context + shift[:, None]
-        return self.towers.prompted_texts(self.phrase, names, context, list(self.deep))
+        return self.towers.prompted_texts(
+            self.phrase, names, self.unit * context, [self.unit * each for each in self.deep]
+        )
 
 
 def _overwritten(states: Tensor, start: int, prompts: Tensor) -> Tensor:

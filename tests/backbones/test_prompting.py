@@ -107,7 +107,9 @@ def test_passes_give_the_values_and_gradients_of_one_with_bounded_memory(towers)
         found.append((kept.bytes, texts, images, *gradients))
     torch.testing.assert_close(found[0][1:], found[1][1:], atol=1e-4, rtol=1e-4)
     assert found[1][0] < found[0][0] / 3 and all(gradient.any() for gradient in found[0][3:])
-    alone = towers.prompted_texts("a", names, prompt.context + shift[1], list(prompt.deep))
+    alone = towers.prompted_texts(
+        "a", names, prompt.unit * (prompt.context + shift[1]), [prompt.unit * each for each in prompt.deep]
+    )
     torch.testing.assert_close(found[0][1][1], alone)
 
 
@@ -139,7 +141,8 @@ def test_half_precision_keeps_float32_prompts_and_the_exact_scale(models):
 
 def test_random_context_has_the_embeddings_scale_and_nothing_is_cut_silently(models):
     towers = towers_of("tiny")
-    assert TextPrompt(towers, "", 16).context.std().item() == pytest.approx(0.1, rel=0.1)
+    prompt = TextPrompt(towers, "", 16)
+    assert (prompt.context.std().item(), prompt.unit) == pytest.approx((0.02, 5), rel=0.1)
     with pytest.raises(UsageError, match="more than the text encoder's 64 tokens"):
         TextPrompt(towers, "a", 63)(["sea lion"])
     with pytest.raises(UsageError, match="no context to learn"):

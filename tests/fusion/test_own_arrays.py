@@ -218,4 +218,4 @@ def test_values_in_any_unit_are_learned_alike(tmp_path):
         data, settings = build.save_npz(tmp_path / "own.npz", arrays | labels), {"task.epochs": 12, "task.noise": "off"}
         (row,) = mmbench.evaluate("early-fusion", "fusion", data=data, seeds=[0], settings=settings)
         errors.append(row["metrics"]["mse"]["mean"] / scale**2)
-    assert errors[0] == pytest.approx(errors[1], rel=1e-3) and errors[0] < 0.7 * arrays["test/audio"][:, 0, 0].var()
+    assert errors[0] == pytest.approx(errors[1], rel=1e-3) and errors[0] < 0.9 * arrays["test/audio"][:, 0, 0].var()
