@@ -116,17 +116,9 @@ def make_plan(request: Request) -> Plan:
             notes.append(f"Left out: {reason}")
     protocol = task.protocol([conditions for _, _, conditions in runnable])
     hashes = {choice.spec.name: source_hash(choice.spec) for choice in choices}
+    published = _by_scope(recipe)["method"]
     jobs = [
-        _job(
-            choice,
-            options,
-            conditions,
-            protocol,
-            hashes[choice.spec.name],
-            backbone,
-            request.seeds,
-            _by_scope(recipe)["method"],
-        )
+        _job(choice, options, conditions, protocol, hashes[choice.spec.name], backbone, request.seeds, published)
         for choice, options, conditions in runnable
     ]
     store = Store(database_path(request.db))

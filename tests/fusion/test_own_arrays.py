@@ -97,6 +97,16 @@ def test_streams_of_different_lengths_are_unaligned_and_gaps_keep_alignment(read
     assert any("masked in only some aligned modalities" in note for note in plan.notes)
 
 
+def test_one_modalitys_lengths_never_cut_another_short(read):
+    arrays = changed(lengths=None, audio_lengths=lambda own: np.arange(len(own["ids"])) % 2)
+    task = read(arrays).task
+    for row, length in enumerate(build.own_arrays()["test/lengths"]):
+        np.testing.assert_array_equal(
+            build.steps_of(task, f"test-{row}", "motion"), arrays["test/motion"][row, :length]
+        )
+        assert len(build.steps_of(task, f"test-{row}", "audio")) == length * (row % 2)
+
+
 def test_zero_steps_can_be_kept_and_long_sequences_cut_on_request(read):
     assert set(read(changed(lengths=None), padding="off").task.samples.lengths("audio")) == {5}
     assert any("zero steps at the ends" in note for note in read(changed(lengths=None)).notes)
@@ -149,6 +159,7 @@ def test_another_array_of_labels_never_becomes_an_input(read):
         read(arrays)
     task = read(arrays, labels="Fine Labels").task
     assert task.modalities == ["audio", "motion"] and task.classes.tolist() == [5, 6]
+    assert "y" in read(changed(y=lambda own: own["motion"])).task.modalities  # beside `labels`, it is an axis
 
 
 def test_validation_is_held_out_by_group_and_never_from_the_test_split(read):

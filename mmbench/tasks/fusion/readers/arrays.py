@@ -75,7 +75,7 @@ class _Roles:
     """What each name stands for."""
 
     def __init__(self, names: Collection[str], labels: str | None, pictures: Sequence[str], notes: list[str]) -> None:
-        candidates = [name for name in names if name == "y" or _LABEL_WORDS & set(name.split("_"))]
+        candidates = [name for name in names if _LABEL_WORDS & set(name.split("_"))] or list({"y"} & set(names))
         if labels is None and len(candidates) != 1:
             raise UsageError(
                 f"Expected one array called labels, but the arrays are {', '.join(names) or 'none'}. "
@@ -129,10 +129,8 @@ class _Part:
         masks = {name: first_to_last(each) if trim_zeros else np.ones_like(each) for name, each in filled.items()}
         masks |= stated
         if aligned:
-            # Lengths that are stated for some modalities serve the others too.
-            common: np.ndarray = np.logical_or.reduce(list((stated or masks).values()))
-            if not stated:
-                common = first_to_last(common)
+            # A step is kept if any modality has it, so no modality's length can cut another short.
+            common: np.ndarray = np.logical_or.reduce(list(masks.values()))
             for name, given in stated.items():
                 found["gaps"] += int((gaps := common & ~given & given.any(axis=1, keepdims=True)).sum())
                 values[name][gaps] = "" if name in self.texts else 0
@@ -140,7 +138,7 @@ class _Part:
         for name in masks.keys() - stated.keys():
             if trim_zeros:
                 masks[name] = unless_empty(masks[name], filled[name])
-            if name not in self.texts and not (aligned and stated):
+            if name not in self.texts:
                 found["zeros"] += int((~masks[name]).sum())
         streams = {name: Padded(each, masks[name]) for name, each in values.items() if name not in self.texts}
         words = {name: self._words(name, values[name], masks[name]) for name in self.texts}
