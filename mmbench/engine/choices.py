@@ -76,7 +76,7 @@ def paper_recipe(choices: Sequence[Choice], task: str, options: Options) -> dict
     if len(recipes) != 1 or len(trained) != 1:
         lacking = [name for name, spec in trained.items() if not spec.recipe]
         raise UsageError(
-            f"There is no published recipe for {', '.join(lacking) or 'these methods together'}. "
+            f"mmbench knows no published recipe for {', '.join(lacking) or 'these methods together'}. "
             "--recipe paper takes one trained method at a time, since each paper's budget is a protocol of its own."
         )
     return recipes[0]

@@ -25,11 +25,10 @@ def result_tables(rows: Sequence[Row]) -> list[Table]:
 def diagnostic_tables(rows: Sequence[Row]) -> list[Table]:
     """A line for each diagnostic and a column for each method, averaged over seeds."""
     tables = []
-    for group in _groups(rows):
+    for group in _groups([row for row in rows if row["diagnostics"]]):
         names = dict.fromkeys(name for row in group for name in row["diagnostics"])
         body = [[name, *(_figure(row["diagnostics"].get(name)) for row in group)] for name in names]
-        if body:
-            tables.append(Table("Diagnostics", ["", *map(method_label, group)], body, 1, []))
+        tables.append(Table("Diagnostics", ["", *map(method_label, group)], body, 1, []))
     return tables
 
 

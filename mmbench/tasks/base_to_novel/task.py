@@ -46,6 +46,10 @@ class FewShotTask(Task):
         self.tests = limited(whole, limit)
         self._partial = any(len(self.tests[name].pictures) < len(each.pictures) for name, each in whole.items())
         self._check_training()
+        halves = {"Classes": self.train.names}
+        if self.kind == "base-to-novel":
+            halves = {"Base classes": self.train.names, "Novel": self.tests["novel"].names}
+        self.note(" ".join(f"{title}: {some_of(names, 5)}." for title, names in halves.items()))
 
     @abstractmethod
     def read(self, data: Path | None) -> Collection: ...
@@ -135,7 +139,8 @@ class FewShotTask(Task):
 
     def _checked(self, collection: Collection) -> Collection:
         if not 2 <= len(collection.names) <= MOST_CLASSES:
-            raise UsageError(f"There must be 2 to {MOST_CLASSES:,} classes, but there are {len(collection.names):,}.")
+            found = f"{len(collection.names):,}: {some_of(collection.names, 5)}"
+            raise UsageError(f"There must be 2 to {MOST_CLASSES:,} classes, but the data has {found}.")
         seen = Counter(picture.id for pictures in collection.splits.values() for picture in pictures)
         if repeated := sorted(name for name, count in seen.items() if count > 1):
             raise UsageError(f"These images are listed twice, within a split or in two: {some_of(repeated, 5)}.")
