@@ -26,11 +26,12 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/pytest
 
-# Only clip_benchmark's metric code is used, and that needs none of its other dependencies.
+# Only clip_benchmark's metrics and MMSA's MulT are used, and those need none of their other dependencies.
 bench: setup
-	$(BIN)/python -m pip install --quiet --no-deps clip-benchmark==1.6.2
+	$(BIN)/python -m pip install --quiet --no-deps clip-benchmark==1.6.2 MMSA==2.2.1
+	$(BIN)/python -m pip install --quiet matplotlib
 	$(BIN)/python ci/bench_volume.py
 	$(BIN)/python ci/bench_recall.py
 	$(BIN)/python ci/bench_attention.py
-	$(BIN)/python -m pip install --quiet matplotlib
 	$(BIN)/python ci/bench_fusion_cost.py
+	$(BIN)/python ci/bench_mult.py

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from mmbench.ops.dropout import dropout_factors
+
 
 def split_heads(states: Tensor, heads: int) -> Tensor:
     """(B, T, E) to (B, H, T, E / H)."""
@@ -33,8 +35,15 @@ def attention_bias(
     return torch.zeros_like(forbidden, dtype=dtype).masked_fill_(forbidden & alive, -torch.inf), alive
 
 
+def _written_out(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, dropout: float) -> Tensor:
+    """Attention with the keys along the third axis, so that the narrow heads are never a product's last one."""
+    scores = k @ (q * q.shape[3] ** -0.5).mT  # (B, H, S, L)
+    weights = (scores if bias is None else scores.add_(bias.mT)).softmax(dim=2)
+    return (v.mT @ (weights * dropout_factors(torch.empty_like(weights), dropout))).mT
+
+
 class CrossAttention(nn.Module):
-    """softmax(Q K^T / sqrt(D)) V over any number of contexts, joined in time. It uses torch's fused kernel."""
+    """softmax(Q K^T / sqrt(D)) V over any number of contexts, joined in time."""
 
     def __init__(self, embed_dim: int, num_heads: int, dropout: float = 0.0) -> None:
         super().__init__()
@@ -52,5 +61,8 @@ class CrossAttention(nn.Module):
         joined = contexts[0] if len(contexts) == 1 else torch.cat(list(contexts), dim=1)
         q, k, v = (split_heads(x, self.num_heads) for x in (self.query(query), self.key(joined), self.value(joined)))
         bias, alive = attention_bias(key_padding_mask, attn_mask, q.dtype)
-        mixed = scaled_dot_product_attention(q, k, v, bias, self.dropout if self.training else 0.0)
+        dropout = self.dropout if self.training else 0.0
+        # The CPU's fused kernel has no dropout, and torch's fallback spends most of its time drawing it.
+        attend = _written_out if dropout and q.device.type == "cpu" else scaled_dot_product_attention
+        mixed = attend(q, k, v, bias, dropout)
         return self.out((mixed if alive is None else mixed * alive).transpose(1, 2).flatten(2))

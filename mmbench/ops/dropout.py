@@ -10,8 +10,8 @@ def dropout_factors(out: Tensor, rate: float, generator: torch.Generator | None 
     """Fill `out` with 0 at this rate, to the nearest 1 / 65,536, and elsewhere with the factor that keeps the mean."""
     dropped = min(round(rate * _LEVELS), _LEVELS - 1)
     bits = out.new_empty((out.numel() + 3) // 4, dtype=torch.int64).random_(-(1 << 63), None, generator=generator)
-    kept = bits.view(torch.int16)[: out.numel()].view(out.shape) >= dropped - _LEVELS // 2
-    return out.copy_(kept.view(torch.uint8)).mul_(_LEVELS / (_LEVELS - dropped))
+    kept = bits.view(torch.int16)[: out.numel()].view(out.shape).ge_(dropped - _LEVELS // 2)
+    return out.copy_(kept).mul_(_LEVELS / (_LEVELS - dropped))
 
 
 class Dropout(nn.Dropout):

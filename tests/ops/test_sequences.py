@@ -55,6 +55,19 @@ def test_cross_attention_is_torchs_over_the_joined_contexts():
     torch.testing.assert_close(found[1], ours.out.bias.expand(4, -1))
 
 
+def test_cross_attention_in_training_is_the_same_attention_with_dropout():
+    torch.manual_seed(0)
+    layer, query, context = ops.CrossAttention(12, 3, dropout=1e-9), torch.randn(2, 4, 12), torch.randn(2, 5, 12)
+    masks = torch.tensor([[0, 0, 1, 0, 1], [1] * 5]).bool(), torch.rand(2, 4, 5) < 0.3
+    found, expected = (layer.train(mode)(query, [context], *masks) for mode in (True, False))
+    torch.testing.assert_close(
+        *((each, *torch.autograd.grad(each.sum(), layer.parameters())) for each in (found, expected))
+    )
+    layer.dropout = 0.5
+    draws = torch.stack([layer.train()(query, [context], *masks).detach() for _ in range(1000)])
+    assert draws.std(dim=0).max() > 0.1 and (draws.mean(dim=0) - expected).abs().max() < 0.04
+
+
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
 def test_dropout_drops_at_its_rate_in_every_position_and_keeps_the_mean(rate):
     torch.manual_seed(0)
