@@ -124,6 +124,12 @@ class ClipVision(Vision):
 
 
 class SiglipVision(Vision):
+    def __init__(self, model: Any, projection: nn.Module, width: int, processor: Any) -> None:
+        super().__init__(model, projection, width, processor)
+        # The head's attention puts positions first. Unless that is contiguous, torch copies a frozen weight for every
+        # position, which takes as long as the rest of the tower.
+        model.head.register_forward_pre_hook(lambda _, tokens: tokens[0].transpose(0, 1).contiguous().transpose(0, 1))
+
     def with_patches(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
         """Each patch goes through the pooling head as a sequence of one, where attention passes its value on."""
         (pooled, tokens, _), head = self(values, lengths), self.model.head

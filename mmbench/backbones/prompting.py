@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
-from torch.utils.checkpoint import checkpoint
 
+from mmbench.backbones.passes import Run, in_passes
 from mmbench.backbones.towers import ImageTower, Part, TextTower, Tower
 from mmbench.errors import UsageError
 from mmbench.runtime import Runtime
@@ -51,7 +51,7 @@ class FrozenTowers:
         """(N, D) features without prompts, not normalised. Each text is encoded once."""
         if new := [text for text in dict.fromkeys(texts) if text not in self._plain]:
             with torch.no_grad():
-                features = self._texts([self._part("", 0, text) for text in new], lambda _: ExitStack())
+                features = self._texts([self._part("", 0, text) for text in new], lambda *_: ExitStack(), [])
             self._plain.update(zip(new, features, strict=True))
         return torch.stack([self._plain[text] for text in texts])
 
@@ -67,23 +67,23 @@ class FrozenTowers:
         parts = [self._part(phrase, context.shape[-2], name + ending) for name in distinct]
 
         @contextmanager
-        def prompted(rows: slice) -> Iterator[None]:
-            own = contexts[torch.arange(rows.start, rows.stop, device=context.device) // len(parts)]
+        def prompted(rows: slice, learned: Sequence[Tensor]) -> Iterator[None]:
+            own = learned[0][torch.arange(rows.start, rows.stop, device=context.device) // len(parts)]
             with ExitStack() as hooks:
                 embedding = self.text.word_embedding
                 hooks.enter_context(embedding.register_forward_hook(lambda _, __, out: _overwritten(out, start, own)))
-                for block, prompts in zip(self.text.blocks[1:], deep, strict=False):
+                for block, prompts in zip(self.text.blocks[1:], learned[1:], strict=False):
                     hooks.enter_context(_before(block, partial(_overwritten, start=start, prompts=prompts)))
                 yield
 
-        features = normalize(self._texts(parts * len(contexts), prompted), dim=1)
+        features = normalize(self._texts(parts * len(contexts), prompted, [contexts, *deep]), dim=1)
         return features.view(*context.shape[:-2], len(parts), -1)[..., [distinct[name] for name in names], :]
 
     def prompted_images(self, pixels: Tensor, prompts: Sequence[Tensor]) -> Tensor:
         """(B, D) unit features. `prompts` has (n, w) for each block from the first; they follow the patches."""
         tower = self.image
 
-        def run(rows: slice) -> Tensor:
+        def run(rows: slice, prompts: Sequence[Tensor]) -> Tensor:
             with ExitStack() as hooks:
                 if prompts:
                     count = len(prompts[0])
@@ -94,7 +94,7 @@ class FrozenTowers:
                     hooks.enter_context(tower.blocks[-1].register_forward_hook(lambda _, __, out: out[:, :-count]))
                 return tower(pixels[rows], pixels.new_zeros(rows.stop - rows.start, dtype=torch.long))[0]
 
-        return normalize(self._in_passes(tower, len(pixels), run), dim=1)
+        return normalize(self._in_passes(tower, len(pixels), run, prompts), dim=1)
 
     def _part(self, phrase: str, learned: int, rest: str) -> Part:
         """The tokens of the phrase, with more places if more are learned than it has, and then those of `rest`."""
@@ -110,27 +110,22 @@ class FrozenTowers:
             self._parts[phrase, learned, rest] = Part(ids, len(ids))
         return self._parts[phrase, learned, rest]
 
-    def _texts(self, parts: Sequence[Part], prompted: Callable[[slice], Any]) -> Tensor:
+    def _texts(self, parts: Sequence[Part], prompted: Callable[..., Any], prompts: Sequence[Tensor]) -> Tensor:
         tower, device = self.text, self._runtime.device
 
-        def run(rows: slice) -> Tensor:
+        def run(rows: slice, prompts: Sequence[Tensor]) -> Tensor:
             lengths = torch.tensor([part.length for part in parts[rows]], device=device)
-            with prompted(rows):
+            with prompted(rows, prompts):
                 return tower(tower.collate(parts[rows]).to(device), lengths)[0]
 
-        return self._in_passes(tower, len(parts), run)
+        return self._in_passes(tower, len(parts), run, prompts)
 
-    def _in_passes(self, tower: Tower, count: int, run: Callable[[slice], Tensor]) -> Tensor:
-        """Memory is that of one pass, however many there are: the others are computed again for the gradient."""
-
-        def cast(rows: slice) -> Tensor:
+    def _in_passes(self, tower: Tower, count: int, run: Run, prompts: Sequence[Tensor]) -> Tensor:
+        def cast(rows: slice, prompts: Sequence[Tensor]) -> Tensor:
             with self._runtime.autocast():
-                return run(rows).float()
+                return run(rows, prompts).float()
 
-        size = tower.cpu_batch * (1 if self._runtime.on_cpu else 4)
-        *earlier, last = (slice(start, min(count, start + size)) for start in range(0, count, size))
-        again = partial(checkpoint, cast, use_reentrant=False) if torch.is_grad_enabled() else cast
-        return torch.cat([*map(again, earlier), cast(last)])
+        return in_passes(cast, count, tower.cpu_batch * (1 if self._runtime.on_cpu else 4), prompts)
 
 
 class TextPrompt(nn.Module):

@@ -147,3 +147,15 @@ def test_random_context_has_the_embeddings_scale_and_nothing_is_cut_silently(mod
         TextPrompt(towers, "a", 63)(["sea lion"])
     with pytest.raises(UsageError, match="no context to learn"):
         TextPrompt(towers, "")
+
+
+def test_siglips_frozen_pooling_head_does_not_copy_its_weights_for_each_patch(models):
+    towers = towers_of(models["siglip"])
+    with torch.profiler.profile(record_shapes=True) as profile:
+        towers.prompted_images(pixels(), [])
+    shapes = [shape for event in profile.events() for shape in event.input_shapes]
+    assert [64, 32] in shapes and [
+        16,
+        32,
+        64,
+    ] not in shapes  # the key and value maps, and a copy for each of 16 patches
