@@ -80,7 +80,7 @@ def misa(videos=range(6)):
     rng, samples = np.random.default_rng(0), []
     for video in videos:
         for number in range(3):
-            words = [*rng.choice(["good", "bad", "splendid", "terrible"], 2 + number).tolist()]
+            words = [*rng.choice(["good", "bad"], 1 + number).tolist(), "splendid"]
             streams = np.arange(len(words)), rng.normal(size=(len(words), 4)), rng.normal(size=(len(words), 3)), words
             samples.append((streams, np.array([[1.0 if words[0] == "good" else -1.0]]), f"video{video}[{number}]"))
     return samples

@@ -23,7 +23,7 @@ def mosi(tmp_path):
 
 
 def test_the_demo_needs_all_three_modalities():
-    quick = {"task.noise": "off", "task.epochs": 9}
+    quick = {"task.noise": "off", "task.epochs": 12}
     gramformer, shuffled = mmbench.evaluate(
         ["gramformer", "gramformer:shuffled-context"], "demo-fusion", seeds=[0], settings=quick
     )

@@ -50,7 +50,7 @@ class Records(mmbench.FusionMethod):
 
 @pytest.mark.parametrize("layout", ["misa", "mmsa"])
 def test_encoded_text_stays_aligned_with_the_other_streams_even_with_typos(tmp_path, models, layout):
-    content = build.misa() if layout == "misa" else build.mmsa()
+    content = build.misa(range(20)) if layout == "misa" else build.mmsa()
     if layout == "mmsa":
         content["test"]["raw_text"] = ["splendid"] * 7  # more tokens than the file has steps
     data = build.save_pickle(tmp_path / "file.pkl", content)
