@@ -92,7 +92,7 @@ class FrozenTowers:
                         hooks.enter_context(_before(block, partial(_overwritten, start=-count, prompts=own)))
                     # Pooling must see the patches only.
                     hooks.enter_context(tower.blocks[-1].register_forward_hook(lambda _, __, out: out[:, :-count]))
-                return tower(pixels[rows], pixels.new_zeros(rows.stop - rows.start, dtype=torch.long))[0]
+                return tower(pixels[rows], None)[0]
 
         return normalize(self._in_passes(tower, len(pixels), run, prompts), dim=1)
 

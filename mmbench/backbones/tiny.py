@@ -88,9 +88,9 @@ class TinyImage(ImageTower):
         self.stem = nn.Sequential(*stages)
         self.trunk = Trunk(16)
 
-    def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, values: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         tokens = self.stem(self.normalise(values)).flatten(2).mT
-        return self.trunk(tokens, None)
+        return self.trunk(tokens, None if lengths is None else torch.full_like(lengths, tokens.shape[1]))
 
     @property
     def blocks(self) -> Sequence[nn.Module]:

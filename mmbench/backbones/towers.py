@@ -111,7 +111,10 @@ class ImageTower(Tower):
 
     @property
     def entry(self) -> nn.Module:
-        """The first module after the position codes are added. Visual prompts join the patches at its input."""
+        """The first module after the position codes are added. Visual prompts join the patches at its input.
+
+        `forward` then gets None for `lengths`, and must pass its blocks no mask.
+        """
         return self.blocks[0]
 
     def with_patches(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:

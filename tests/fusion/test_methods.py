@@ -104,7 +104,7 @@ def test_lmf_is_tfn_with_a_low_rank_tensor():
 
 
 def test_default_sizes_are_multibenchs():
-    context, sizes = build.context({"audio": (74,), "text": (300,), "vision": (35,)}), dict.fromkeys(SMALL)
+    context = build.context({"audio": (74,), "text": (300,), "vision": (35,)})
 
     def default(name):
         spec = registry.installed().method(name, "fusion")
@@ -117,7 +117,7 @@ def test_default_sizes_are_multibenchs():
     mult = default("mult")
     assert [len(stack.blocks) for stack in (*mult.crossing, *mult.memories)] == [4] * 9
     digits = replace(build.context({"audio": (1, 112, 112), "image": (1, 28, 28)}), steps={"audio": 1, "image": 1})
-    late = model("late-fusion", digits, **sizes)
+    late = model("late-fusion", digits, hidden=None, head=None)
     assert (late.encoders.widths, late.head[0].out_features) == ([192, 48], 100)
 
 

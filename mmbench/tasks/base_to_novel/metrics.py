@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
+from mmbench.leaderboard.cells import PART
 from mmbench.leaderboard.records import Scores
 from mmbench.leaderboard.reducers import stratified
 from mmbench.tasks.base_to_novel.task import SOURCE
@@ -24,7 +25,7 @@ def metrics(found: Mapping[str, Mapping[str, np.ndarray]]) -> dict[str, Scores]:
     scores: dict[str, Scores] = {}
     for part in dict.fromkeys(part for own in found.values() for part in own):
         sets = {name: own.get(part, np.full(len(own[""]), np.nan)) for name, own in found.items()}
-        scores |= {name + (f"_by_{part}" if part else ""): each for name, each in _of_sets(sets).items()}
+        scores |= {name + (PART + part if part else ""): each for name, each in _of_sets(sets).items()}
     return scores
 
 

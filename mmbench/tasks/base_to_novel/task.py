@@ -177,7 +177,8 @@ class FewShotTask(Task):
 
     def _check_training(self) -> None:
         if not self.train.pictures:
-            return self.note("Running zero-shot: this data has no training images.")
+            self.note("Running zero-shot: this data has no training images.")
+            return
         sizes = Counter(picture.label for picture in self.train.pictures)
         if lacking := [name for label, name in enumerate(self.train.names) if not sizes[label]]:
             raise UsageError(f"These classes have no training image: {some_of(lacking, 5)}.")
@@ -185,7 +186,6 @@ class FewShotTask(Task):
             self.note(
                 f"Classes with fewer than {self.options.shots} training images use all: {some_of(sorted(few), 5)}."
             )
-        return None
 
     def _check_overlap(self, own: dict[Path, str] | None, tests: dict[str, dict[Path, str]]) -> None:
         """One file on both sides is a leak. Equal copies are only reported: published splits have some."""
