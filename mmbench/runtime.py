@@ -10,6 +10,8 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast_object_list, gather_object
 from torch import Tensor
 
+from mmbench.prefetch import prefetch
+
 T = TypeVar("T")
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -44,6 +46,10 @@ class Runtime:
     def autocast(self) -> torch.autocast:
         half = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
+
+    def read_ahead(self, load: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T]:
+        """Load batches while a GPU is busy. On a CPU that would only take cores from the model."""
+        return map(load, batches) if self.on_cpu else prefetch(load, batches, workers=1, ahead=2)
 
     def share(self, work: Sequence[T]) -> Sequence[T]:
         """This process's part of `work`."""

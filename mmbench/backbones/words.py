@@ -48,10 +48,9 @@ class TrainableWords(WordEncoder):
         order = iter(sorted(prepared, key=lambda row: prepared[row][0].length))
         while rows := list(islice(order, tower.batch_size(device) // 4)):
             parts = [prepared[row][0] for row in rows]
+            lengths = torch.tensor([part.length for part in parts], device=device)
             with self.runtime.autocast():
-                tokens = tower(tower.collate(parts).to(device), torch.tensor([p.length for p in parts], device=device))[
-                    1
-                ]
+                tokens = tower(tower.collate(parts).to(device), lengths)[1]
             for row, part, own in zip(rows, parts, tokens.float(), strict=True):
                 own = own[: part.length]
                 found[row] = _word_means(own, prepared[row][1], len(texts[row])) if self.by_word else own

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mmbench.errors import UsageError, unknown
 from mmbench.options import FitOptions, MethodOptions, Options
@@ -123,13 +123,12 @@ def _choice(method: MethodLike, family: str, registry: Registry) -> Choice:
 
 
 def _spec_of_class(method: Any) -> MethodSpec:
-    if not all(hasattr(method, name) for name in ("__mro__", "family", "defines")):
+    if not (isinstance(method, type) and hasattr(method, "family") and hasattr(method, "defines")):
         raise UsageError(
             f"{method!r} is not a method. Pass a name, a MethodSpec, or a subclass of a family's method "
             "class, such as RetrievalMethod: the class itself, since every seed builds its own instance."
         )
-    options = (
-        method.training_options if method.defines("loss") else FitOptions if method.defines("fit") else MethodOptions
-    )
+    trained = cast(Any, method).training_options
+    options = trained if method.defines("loss") else FitOptions if method.defines("fit") else MethodOptions
     # Nothing says that this class draws no random numbers, so every seed runs.
     return MethodSpec(name=method.__name__, family=method.family, target=method, options=options, deterministic=False)

@@ -116,9 +116,8 @@ class Trial(ABC):
     @abstractmethod
     def steps_per_epoch(self) -> int: ...
 
-    @abstractmethod
-    def prepare(self) -> None:
-        """Let the method look at its data before training."""
+    def prepare(self) -> None:  # noqa: B027
+        """Let the method look at its data before training, if its family allows that."""
 
     @abstractmethod
     def fit(self) -> None:

@@ -73,9 +73,6 @@ class FewShotTrial(Trial):
         """As in CoOp, an incomplete last batch is left out of that epoch, unless it is the only one."""
         return max(1, len(self.shots[0].labels) // self.task.options.batch_size)
 
-    def prepare(self) -> None:
-        """Classification methods need no first look at their data."""
-
     def fit(self) -> None:
         train, validation = (self._batch(each, np.arange(len(each.labels))) for each in self.shots)
         self.method.fit(train, validation if len(validation.labels) else None)

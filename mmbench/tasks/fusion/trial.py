@@ -1,7 +1,7 @@
 """One fusion method with one seed: its batches, its validation and its test."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from mmbench.engine.interfaces import Outcome, Trial
 from mmbench.errors import MMBenchError
 from mmbench.options import MethodOptions
-from mmbench.prefetch import prefetch
 from mmbench.runtime import Runtime
 from mmbench.tasks.fusion.columns import Column
 from mmbench.tasks.fusion.method import FusionBatch, FusionContext, FusionData, FusionInputs, FusionMethod
@@ -77,9 +76,6 @@ class FusionTrial(Trial):
     def steps_per_epoch(self) -> int:
         return -(-len(self.task.rows["train"]) // self.task.options.batch_size)
 
-    def prepare(self) -> None:
-        """Fusion methods need no first look at their data."""
-
     def fit(self) -> None:
         def data(rows: np.ndarray) -> FusionData:
             return FusionData(lambda: self.batch(self._load(rows)).inputs, self._targets(rows))
@@ -91,7 +87,7 @@ class FusionTrial(Trial):
             return self._load(*self.runtime.weighted_share(rows))
 
         order = np.random.default_rng([self.seed, epoch]).permutation(self.task.rows["train"])
-        return self._ahead(load, np.array_split(order, self.steps_per_epoch))
+        return self.runtime.read_ahead(load, np.array_split(order, self.steps_per_epoch))
 
     def batch(self, loaded: Loaded) -> FusionBatch:
         return FusionBatch(self._inputs(self._streams(loaded), loaded.rows), self._targets(loaded.rows))
@@ -156,7 +152,7 @@ class FusionTrial(Trial):
         # Samples of like length share a pass, which saves padding.
         order = lengths.sum(axis=0).argsort(kind="stable")
         passes = self.runtime.share([rows[order[start : start + size]] for start in range(0, len(rows), size)])
-        results = [work(loaded.rows, self._streams(loaded)) for loaded in self._ahead(self._load, passes)]
+        results = [work(loaded.rows, self._streams(loaded)) for loaded in self.runtime.read_ahead(self._load, passes)]
         return {name: each[order.argsort()] for name, each in self.runtime.joined(results).items()}
 
     def _load(self, rows: np.ndarray, weight: float = 1.0) -> Loaded:
@@ -174,7 +170,3 @@ class FusionTrial(Trial):
 
     def _targets(self, rows: np.ndarray) -> Tensor:
         return self.targets.for_method(rows).to(self.runtime.device)
-
-    def _ahead(self, load: Callable[[np.ndarray], Loaded], batches: Sequence[np.ndarray]) -> Iterator[Loaded]:
-        """Read while a GPU is busy. On a CPU that would only take cores from the model."""
-        return map(load, batches) if self.runtime.on_cpu else prefetch(load, batches, workers=1, ahead=2)

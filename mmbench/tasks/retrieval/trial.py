@@ -13,7 +13,6 @@ from mmbench.backbones.features import Features
 from mmbench.engine.interfaces import Conditions, Outcome, Trial
 from mmbench.media.sources import Source
 from mmbench.options import MethodOptions
-from mmbench.prefetch import prefetch
 from mmbench.runtime import Runtime
 from mmbench.tasks.retrieval.diagnostics import diagnose
 from mmbench.tasks.retrieval.inputs import Inputs
@@ -167,9 +166,8 @@ class RetrievalTrial(Trial):
         return {name: Features.join([each[name] for each in results]).to(self.runtime.device) for name in results[0]}
 
     def _loaded(self, load: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
-        """Decode for trainable towers while a GPU is busy. On a CPU that would only take cores from the model."""
-        overlap = self.towers and not self.runtime.on_cpu
-        return prefetch(load, batches, workers=1, ahead=2) if overlap else map(load, batches)
+        """Only trainable towers have anything to decode."""
+        return self.runtime.read_ahead(load, batches) if self.towers else map(load, batches)
 
 
 def _load(columns: Columns, rows: Sequence[int], view: int = 0) -> dict[str, Any]:
