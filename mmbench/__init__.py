@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from mmbench.backbones.features import Features as Features
     from mmbench.backbones.prompting import FrozenTowers as FrozenTowers
     from mmbench.backbones.prompting import TextPrompt as TextPrompt
+    from mmbench.backbones.texts import encode_texts as encode_texts
+    from mmbench.backbones.tops import AttentionTop as AttentionTop
+    from mmbench.backbones.tops import ClassTokenTop as ClassTokenTop
     from mmbench.backbones.towers import AudioTower as AudioTower
     from mmbench.backbones.towers import ImageTower as ImageTower
     from mmbench.backbones.towers import TextTower as TextTower
@@ -49,6 +52,8 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "backbones.features": ["Features"],
+    "backbones.texts": ["encode_texts"],
+    "backbones.tops": ["AttentionTop", "ClassTokenTop"],
     "backbones.towers": ["AudioTower", "ImageTower", "TextTower"],
     "engine.api": ["ablate", "evaluate"],
     "errors": ["MMBenchError", "UsageError"],

@@ -12,6 +12,7 @@ from mmbench.tasks.retrieval.catalogue import TASKS as RETRIEVAL_TASKS
 _COMMANDS = {
     "eval": "Train and score methods on a task.",
     "ablate": "Run a method beside all its controls.",
+    "export-encoder": "Write a trained picture encoder for use elsewhere.",
     "leaderboard": "Print the stored results.",
     "list": "List methods, tasks and backbones, or one's options.",
     "cache": "Show or clear the cache.",
@@ -31,4 +32,6 @@ def mmbench_backbones() -> Iterable[BackboneSpec]:
 @hookimpl
 def mmbench_commands() -> Iterable[CommandSpec]:
     for name, description in _COMMANDS.items():
-        yield CommandSpec(name=name, target=f"mmbench.cli.{name}_command:command", description=description)
+        yield CommandSpec(
+            name=name, target=f"mmbench.cli.{name.replace('-', '_')}_command:command", description=description
+        )

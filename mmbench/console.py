@@ -1,10 +1,13 @@
 """Notes and progress bars. They go to standard error, and only the main process shows them."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
+
+_LINE_SECONDS = 60
 
 
 def is_main_process() -> bool:
@@ -25,11 +28,11 @@ def note(message: str) -> None:
 
 @contextmanager
 def progress(label: str, total: int, plain: bool = True) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar. Without a terminal, the label is printed once if `plain`."""
+    """Yield a function that advances a bar. Without a terminal, `plain` prints the label, and at times the count."""
     if not (_console.is_terminal or _console.is_jupyter):
         if plain:
             note(label)
-        yield lambda _: None
+        yield _counter(label, total) if plain else lambda _: None
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -37,3 +40,16 @@ def progress(label: str, total: int, plain: bool = True) -> Iterator[Callable[[i
     with Progress(*columns, console=_console, transient=True, refresh_per_second=4) as bar:
         task = bar.add_task(label, total=total)
         yield lambda steps: bar.advance(task, steps)
+
+
+def _counter(label: str, total: int) -> Callable[[int], None]:
+    done, shown = 0, time.monotonic()
+
+    def advance(steps: int) -> None:
+        nonlocal done, shown
+        done += steps
+        if time.monotonic() - shown > _LINE_SECONDS:
+            note(f"{label}: {done:,} of {total:,}")
+            shown = time.monotonic()
+
+    return advance

@@ -51,6 +51,8 @@ class Needs:
     modalities: int = 0  # the fewest that it can work with
     patches: bool = False  # each picture's patch features, in the space that it shares with text
     pixels: bool = False  # True if it prompts the image tower, and so needs no frozen features of test pictures
+    captions: Literal["any", "first", "all"] = "any"  # of an item in a training step: one at random, or by kind
+    trunk: bool = False  # True if its `read_pictures` takes the place of the picture tower's top
 
 
 class MethodOptions(Options):
@@ -99,5 +101,6 @@ class BackboneOptions(Options):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         "auto", description="auto takes bf16 where the hardware has it; scores and ranks are always float32"
     )
+    pretrained: bool = Field(True, description="false takes only the architecture of CLIP or SigLIP, to train it anew")
     image: str | None = Field(None, description="another model for pictures and video: name, hub id or folder")
     audio: str | None = Field(None, description="another model for sound; whisper if the backbone cannot hear")

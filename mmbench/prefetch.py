@@ -10,8 +10,17 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def prefetch(function: Callable[[T], R], inputs: Iterable[T], workers: int, ahead: int) -> Iterator[R]:
-    """Work in the background, holding at most `ahead` results that nobody has taken yet. For a model on a GPU."""
+def prefetch(
+    function: Callable[[T], R],
+    inputs: Iterable[T],
+    workers: int,
+    ahead: int,
+    on_exit: Callable[[], None] = lambda: None,
+) -> Iterator[R]:
+    """Work in the background, holding at most `ahead` results that nobody has taken yet. For a model on a GPU.
+
+    `on_exit` is called before waiting for the calls that are under way, and may tell them to stop.
+    """
     pool = ThreadPoolExecutor(workers)
     waiting: deque[Future[R]] = deque()
     try:
@@ -22,6 +31,7 @@ def prefetch(function: Callable[[T], R], inputs: Iterable[T], workers: int, ahea
         while waiting:
             yield waiting.popleft().result()
     finally:
+        on_exit()
         pool.shutdown(cancel_futures=True)
 
 

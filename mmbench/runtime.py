@@ -1,7 +1,7 @@
 """The device, the precision and the other processes, behind one accelerate `Accelerator`."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -47,7 +47,7 @@ class Runtime:
         half = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
 
-    def read_ahead(self, load: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T]:
+    def read_ahead(self, load: Callable[[Any], T], batches: Iterable[Any]) -> Iterator[T]:
         """Load batches while a GPU is busy. On a CPU that would only take cores from the model."""
         return map(load, batches) if self.on_cpu else prefetch(load, batches, workers=1, ahead=2)
 

@@ -41,6 +41,7 @@ class MethodSpec(Spec):
     options: type[MethodOptions] = MethodOptions
     arms: tuple[Arm, ...] = ()
     control: str | None = None  # the arm that its gain is reported over
+    other_controls: tuple[str, ...] = ()  # further arms that it is held against
     # The settings of its paper, as `--set` names them, given the task's name and options.
     recipe: Callable[[str, Any], Mapping[str, Any]] | None = None
     # Options that act only after training. Runs that differ in nothing else share one set of weights.
@@ -51,6 +52,7 @@ class MethodSpec(Spec):
     reads: Literal["all", "each", "none"] = "all"
     citation: str = ""
     tag: str = ""  # a word that follows its name in every table
+    pretrained_tag: str = ""  # the tag on a pretrained backbone, for a method that was published from scratch
     caveat: str = ""  # a sentence below its scores
 
 
@@ -78,6 +80,7 @@ class BackboneSpec(Spec):
     model_type: str | None = None  # as in the model's config.json; None for a model that trains from scratch
     default_model: str | None = None  # the hub id that the bare name stands for
     trains_itself: bool = False  # whether its loader pre-trains it on generated data, in place of reading files
+    from_scratch: bool = False  # whether `target` also takes `pretrained=False`, for random weights
     encodes_words: bool = False  # whether its text tower has `prepare_words`, which fusion tasks need
     version: int = 1  # raise it whenever a change could move a feature
 

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 import builders
+import caption_builders
 from mmbench.cli import main
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -63,3 +64,15 @@ def manifest(tmp_path_factory):
 def models(tmp_path_factory):
     """Folders of small random transformers models, by model type."""
     return builders.random_models(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def captioners(tmp_path_factory):
+    """Folders of small random models that write text, by model type."""
+    return caption_builders.random_captioners(tmp_path_factory.mktemp("captioners"))
+
+
+@pytest.fixture(scope="session")
+def captioned(tmp_path_factory):
+    """A manifest of 12 training, 4 validation and 6 test pictures with three kinds of caption. Do not change it."""
+    return caption_builders.caption_file(tmp_path_factory.mktemp("captioned"), {"train": 12, "val": 4, "test": 6})

@@ -13,23 +13,25 @@ TINY_SHAPES = BackboneSpec(
 BACKBONES = (
     BackboneSpec(
         name="siglip",
-        target="mmbench.backbones.pretrained:load_siglip",
+        target="mmbench.backbones.loaders:load_siglip",
         description="SigLIP: text and pictures",
         towers=("text", "image"),
         model_type="siglip",
         default_model="google/siglip-base-patch16-224",
+        from_scratch=True,
     ),
     BackboneSpec(
         name="clip",
-        target="mmbench.backbones.pretrained:load_clip",
+        target="mmbench.backbones.loaders:load_clip",
         description="CLIP: text and pictures",
         towers=("text", "image"),
         model_type="clip",
         default_model="openai/clip-vit-base-patch16",
+        from_scratch=True,
     ),
     BackboneSpec(
         name="clap",
-        target="mmbench.backbones.pretrained:load_clap",
+        target="mmbench.backbones.loaders:load_clap",
         description="CLAP: text and sound",
         towers=("text", "audio"),
         model_type="clap",
@@ -37,7 +39,7 @@ BACKBONES = (
     ),
     BackboneSpec(
         name="whisper",
-        target="mmbench.backbones.pretrained:load_whisper",
+        target="mmbench.backbones.loaders:load_whisper",
         description="Whisper's encoder: sound only, beside another backbone",
         towers=("audio",),
         model_type="whisper",
@@ -45,7 +47,7 @@ BACKBONES = (
     ),
     BackboneSpec(
         name="bert",
-        target="mmbench.backbones.pretrained:load_bert",
+        target="mmbench.backbones.loaders:load_bert",
         description="BERT: text only, for fusion tasks with raw text",
         towers=("text",),
         model_type="bert",

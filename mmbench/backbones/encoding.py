@@ -1,7 +1,9 @@
 """From inputs to features. Frozen and trainable towers go through the same two steps."""
 
 import random
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from mmbench.backbones.features import Features
 from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
 from mmbench.media.audio import read_sound
-from mmbench.media.image import augment, read_image, resized_crop
+from mmbench.media.image import augment, read_picture, resized_crop
 from mmbench.media.sampling import Sampling, segment_indices
 from mmbench.media.sources import Source
 from mmbench.media.video import read_frames
@@ -20,6 +22,8 @@ from mmbench.ops import pool_tokens
 
 # In place of a number of tokens: every patch, as a unit vector in the space that pictures share with text.
 PATCHES = -1
+# Or the states of the picture tower's trunk. With TRUNK_ONLY its top is not run, and the pooled vectors are zeros.
+TRUNK, TRUNK_ONLY = -2, -3
 
 
 def effective_view(source: Source, view: int) -> int:
@@ -30,7 +34,7 @@ def effective_view(source: Source, view: int) -> int:
 def read_parts(tower: Tower, source: Source, sampling: Sampling, view: int = 0) -> list[Part]:
     """Decode and preprocess one input. A view is keyed by the file's content, never by its batch."""
     if isinstance(tower, TextTower):
-        return [tower.prepare(source.text)]
+        return _pieces(tower, source.text) if sampling.long_texts == "mean" else [tower.prepare(source.text)]
     assert source.path is not None
     if isinstance(tower, AudioTower):
         sound = read_sound(source.path, tower.sample_rate, sampling.max_seconds)
@@ -43,7 +47,7 @@ def read_parts(tower: Tower, source: Source, sampling: Sampling, view: int = 0) 
     if source.kind == "video":
         pictures = read_frames(source.path, lambda times: sampling.frame_indices(times, rng))
     else:
-        pictures = [read_image(source.path)]
+        pictures = [read_picture(source)]
     if rng and sampling.crops == "wide":
         return [tower.prepare(resized_crop(picture, tower.size, rng), "squash") for picture in pictures]
     return [tower.prepare(picture, sampling.resize) for picture in (augment(pictures, rng) if rng else pictures)]
@@ -57,10 +61,12 @@ def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, de
     if not (flat := [part for parts in inputs for part in parts]):
         if not tokens:
             return Features(pooled, present)
-        blank = pooled.new_zeros(len(inputs), tokens, tower.token_width)
+        blank = pooled.new_zeros(len(inputs), max(1, tokens), tower.token_width)
         return Features(pooled, present, blank, blank[..., 0].bool())
     lengths = torch.tensor([part.length for part in flat], device=device)
-    vectors, states, mask = _in_batches(tower, tower.collate(flat).to(device), lengths, tokens)
+    vectors, states, mask = in_small_batches(
+        partial(_run, tower, tokens), tower.batch_size(device), tower.collate(flat).to(device), lengths
+    )
     with torch.autocast(device.type, enabled=False):
         owner = torch.arange(len(inputs)).repeat_interleave(torch.tensor(counts)).to(device)
         pooled = normalize(pooled.index_add(0, owner, normalize(vectors.float(), dim=1)), dim=1)
@@ -68,28 +74,51 @@ def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, de
             return Features(pooled, present)
         if tokens == PATCHES:  # of single pictures
             return Features(pooled, present, normalize(states.float(), dim=2), mask)
+        if tokens < 0:
+            return Features(pooled, present, *(_in_rows(each, present) for each in (states, mask)))
         states, mask = (pad_sequence(t.split(counts), batch_first=True).flatten(1, 2) for t in (states.float(), mask))
         return Features(pooled, present, *pool_tokens(states, mask, tokens))
 
 
-def _in_batches(tower: Tower, values: Tensor, lengths: Tensor, tokens: int) -> list[Tensor]:
-    """The tower's outputs, with the memory of one small batch however many parts there are.
+def in_small_batches(run: Callable[..., Sequence[Tensor]], size: int, *inputs: Tensor) -> list[Tensor]:
+    """The outputs of `run`, with the memory of one small batch however many rows there are.
 
     A contrastive step needs all its embeddings at once, so in training each batch is computed again
     during the backward pass instead of keeping its activations.
     """
-
-    def run(values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        forward = tower.with_patches if tokens == PATCHES and isinstance(tower, ImageTower) else tower
-        vectors, states, mask = forward(values, lengths)
-        if not tokens:
-            states, mask = states.new_empty(len(states), 0, 0), None
-        return vectors, states, states.new_ones(states.shape[:2], dtype=torch.bool) if mask is None else mask
-
-    size = tower.batch_size(values.device)
-    recompute = torch.is_grad_enabled() and len(values) > size
+    recompute = torch.is_grad_enabled() and len(inputs[0]) > size
     outputs = [
         checkpoint(run, *batch, use_reentrant=False) if recompute else run(*batch)
-        for batch in zip(values.split(size), lengths.split(size), strict=True)
+        for batch in zip(*(each.split(size) for each in inputs), strict=True)
     ]
     return [torch.cat(pieces) for pieces in zip(*outputs, strict=True)]
+
+
+def _run(tower: Tower, tokens: int, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    mask: Tensor | None = None
+    if tokens >= 0 or not isinstance(tower, ImageTower):
+        vectors, states, mask = tower(values, lengths)
+    elif tokens == TRUNK_ONLY:
+        states = tower.trunk_states(values)
+        vectors = states.new_zeros(len(states), tower.width)
+    else:
+        vectors, states, mask = (tower.with_patches if tokens == PATCHES else tower.with_trunk)(values, lengths)
+    if not tokens:
+        states, mask = states.new_empty(len(states), 0, 0), None
+    return vectors, states, states.new_ones(states.shape[:2], dtype=torch.bool) if mask is None else mask
+
+
+def _in_rows(values: Tensor, present: Tensor) -> Tensor:
+    """`values` in the present rows, and zeros in the others."""
+    if len(values) == len(present):
+        return values
+    return values.new_zeros(len(present), *values.shape[1:]).index_put((present,), values)
+
+
+def _pieces(tower: TextTower, text: str) -> list[Part]:
+    """Pieces that each fit, by halving at the sentence end nearest the middle, or else between words."""
+    if not (whole := tower.prepare(text)).truncated or len(text) < 2:
+        return [whole]
+    cuts = [m.end() for m in re.finditer(r"[.!?] ", text)] or [m.end() for m in re.finditer(" ", text)]
+    cut = min(cuts or [len(text) // 2], key=lambda place: abs(2 * place - len(text)))
+    return _pieces(tower, text[:cut].strip()) + _pieces(tower, text[cut:].strip())

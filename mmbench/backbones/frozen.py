@@ -10,7 +10,7 @@ import torch
 
 from mmbench.backbones.cache import FeatureCache
 from mmbench.backbones.columns import Sources
-from mmbench.backbones.encoding import PATCHES, effective_view, encode_parts, read_parts
+from mmbench.backbones.encoding import PATCHES, TRUNK, effective_view, encode_parts, read_parts
 from mmbench.backbones.features import Features
 from mmbench.backbones.resolve import Backbone, Checkpoint
 from mmbench.backbones.towers import Tower
@@ -31,7 +31,7 @@ def load_frozen(checkpoint: Checkpoint, dtype: torch.dtype) -> dict[str, Tower]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         # Loading in the low precision is faster than casting at every layer.
-        return checkpoint.spec.load()(checkpoint.folder, dtype)
+        return checkpoint.load(dtype)
 
 
 class FrozenEncoder:
@@ -72,7 +72,7 @@ class FrozenEncoder:
                 "input": kind,
                 "preprocessing": self.sampling.relevant_to(kind),
                 "precision": self.runtime.precision,
-                "output": {0: "pooled", PATCHES: "patches"}.get(tokens, f"{tokens} tokens"),
+                "output": {0: "pooled", PATCHES: "patches", TRUNK: "trunk"}.get(tokens, f"{tokens} tokens"),
             }
             self._caches[kind, tokens] = FeatureCache(checkpoint.name, settings)
         return self._caches[kind, tokens]
@@ -139,7 +139,7 @@ class FrozenColumn:
         present = torch.tensor([key is not None for key in keys[0]])
         stored = [pooled.get(view) for view in keys]
         self._views = [Features(view["pooled"], present) for view in stored]
-        self._truncated = int(stored[0]["truncated"].sum())
+        self.cut = stored[0]["truncated"]  # which texts were longer than the tower holds
 
     def load(self, rows: Sequence[int], view: int = 0) -> Features:
         view %= len(self._views)
@@ -153,4 +153,4 @@ class FrozenColumn:
         return loaded.to(self._device)
 
     def truncated(self) -> int:
-        return self._truncated
+        return int(self.cut.sum())

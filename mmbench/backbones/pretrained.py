@@ -1,22 +1,19 @@
-"""SigLIP, CLIP, CLAP, BERT and Whisper's encoder, through transformers."""
+"""The towers of SigLIP, CLIP, CLAP, BERT and Whisper's encoder, around their transformers models."""
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-import transformers
 from PIL import Image
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from mmbench.backbones.resolve import weight_files
-from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
-from mmbench.errors import UsageError, some_of
+from mmbench.backbones.loading import quietly
+from mmbench.backbones.tops import AttentionTop, Block, ClassTokenTop
+from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower
 from mmbench.ops import masked_mean, prefix_mask
 
 _PROJECTIONS = ("q_proj", "v_proj", "query", "value")
@@ -93,7 +90,9 @@ class BertText(Text):
 class Vision(ImageTower):
     lora_targets = _PROJECTIONS
 
-    def __init__(self, model: Any, projection: nn.Module, width: int, processor: Any) -> None:
+    def __init__(self, model: Any, projection: nn.Module, width: int, processor: Any, whole: Sequence[Any]) -> None:
+        """`whole` has the model with both its towers, and its tokeniser."""
+        self._to_save = (*whole, processor)
         side = model.config.image_size
         short_side = processor.size.get("shortest_edge")
         resample = Image.Resampling(int(processor.resample))
@@ -109,6 +108,11 @@ class Vision(ImageTower):
         output = self.model(pixel_values=self.normalise(values).to(self.model.dtype))
         return self.projection(output.pooler_output), output.last_hidden_state, None
 
+    def save(self, folder: Path) -> None:
+        with quietly():
+            for part in self._to_save:
+                part.save_pretrained(folder)
+
 
 class ClipVision(Vision):
     @property
@@ -122,10 +126,32 @@ class ClipVision(Vision):
             pooled = self(values, lengths)[0]
         return pooled, self.projection(self.model.post_layernorm(last.out_proj(seen[0][:, 1:]))), None
 
+    def trunk_states(self, values: Tensor) -> Tensor:
+        return self.model.embeddings(self.normalise(values).to(self.model.dtype))[:, 1:]
+
+    def top(self) -> ClassTokenTop:
+        def opened(layer: Any) -> Block:
+            def attend(states: Tensor, mask: Tensor | None) -> Tensor:
+                bias = None if mask is None else mask[None, None]
+                return states + layer.self_attn(hidden_states=layer.layer_norm1(states), attention_mask=bias)[0]
+
+            return Block(
+                attend, nn.Sequential(layer.layer_norm2, layer.mlp.fc1, layer.mlp.activation_fn), layer.mlp.fc2
+            )
+
+        model, embeddings = self.model, self.model.embeddings
+        return ClassTokenTop(
+            embeddings.class_embedding,
+            lambda: embeddings.position_embedding.weight[0],
+            model.pre_layrnorm,
+            [opened(layer) for layer in self.blocks],
+            nn.Sequential(model.post_layernorm, self.projection),
+        )
+
 
 class SiglipVision(Vision):
-    def __init__(self, model: Any, projection: nn.Module, width: int, processor: Any) -> None:
-        super().__init__(model, projection, width, processor)
+    def __init__(self, model: Any, projection: nn.Module, width: int, processor: Any, whole: Sequence[Any]) -> None:
+        super().__init__(model, projection, width, processor, whole)
         # The head's attention puts positions first. Unless that is contiguous, torch copies a frozen weight for every
         # position, which takes as long as the rest of the tower.
         model.head.register_forward_pre_hook(lambda _, tokens: tokens[0].transpose(0, 1).contiguous().transpose(0, 1))
@@ -136,6 +162,19 @@ class SiglipVision(Vision):
         weight, bias = head.attention.in_proj_weight.chunk(3)[2], head.attention.in_proj_bias.chunk(3)[2]
         attended = head.attention.out_proj(nn.functional.linear(tokens, weight, bias))
         return pooled, attended + head.mlp(head.layernorm(attended)), None
+
+    def trunk_states(self, values: Tensor) -> Tensor:
+        model = self.model
+        states = model.encoder(inputs_embeds=model.embeddings(self.normalise(values).to(model.dtype)))
+        return model.post_layernorm(states.last_hidden_state)
+
+    def with_trunk(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        return self(values, lengths)
+
+    def top(self) -> AttentionTop:
+        head = self.model.head
+        expand = nn.Sequential(head.layernorm, head.mlp.fc1, head.mlp.activation_fn)
+        return AttentionTop(head.probe, head.attention, expand, head.mlp.fc2)
 
 
 class WhisperAudio(AudioTower):
@@ -187,91 +226,3 @@ class ClapAudio(AudioTower):
         output = self.model(input_features=values.to(self.model.dtype), is_longer=is_longer)
         # The last state is (P, width, frequency, time).
         return self.projection(output.pooler_output), output.last_hidden_state.mean(dim=2).mT, None
-
-
-def load_siglip(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
-    with _loading(folder):
-        model = _model(transformers.SiglipModel, folder, dtype)
-        text, vision = model.config.text_config, model.config.vision_config
-        processor = transformers.SiglipImageProcessorPil.from_pretrained(folder)
-        words = SiglipText(
-            model.text_model, nn.Identity(), text.projection_size, _tokenizer(folder), text.max_position_embeddings
-        )
-        words.logit_scale = _logit_scale(folder)
-        return {"text": words, "image": SiglipVision(model.vision_model, nn.Identity(), vision.hidden_size, processor)}
-
-
-def load_clip(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
-    with _loading(folder):
-        model = _model(transformers.CLIPModel, folder, dtype)
-        width, positions = model.config.projection_dim, model.config.text_config.max_position_embeddings
-        processor = transformers.CLIPImageProcessorPil.from_pretrained(folder)
-        words = ClipText(model.text_model, model.text_projection, width, _tokenizer(folder), positions)
-        words.logit_scale = _logit_scale(folder)
-        return {"text": words, "image": ClipVision(model.vision_model, model.visual_projection, width, processor)}
-
-
-def load_clap(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
-    with _loading(folder):
-        model = _model(transformers.ClapModel, folder, dtype)
-        width, text = model.config.projection_dim, model.config.text_config
-        positions = text.max_position_embeddings - text.pad_token_id - 1  # RoBERTa counts on from the pad id
-        extractor = transformers.ClapFeatureExtractor.from_pretrained(folder)
-        return {
-            "text": Text(model.text_model, model.text_projection, width, _tokenizer(folder), positions),
-            "audio": ClapAudio(model.audio_model, model.audio_projection, width, extractor),
-        }
-
-
-def load_bert(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
-    with _loading(folder):
-        model = _model(transformers.BertModel, folder, dtype, add_pooling_layer=False)
-        width, positions = model.config.hidden_size, model.config.max_position_embeddings
-        return {"text": BertText(model, nn.Identity(), width, _tokenizer(folder), positions)}
-
-
-def load_whisper(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
-    with _loading(folder):
-        encoder = _model(transformers.WhisperModel, folder, dtype).encoder
-        return {"audio": WhisperAudio(encoder, transformers.WhisperFeatureExtractor.from_pretrained(folder))}
-
-
-def _model(model_class: Any, folder: Path, dtype: torch.dtype, **arguments: Any) -> Any:
-    model, report = model_class.from_pretrained(folder, dtype=dtype, output_loading_info=True, **arguments)
-    if report["missing_keys"]:
-        raise ValueError(f"these weights are absent and would be random: {some_of(sorted(report['missing_keys']), 3)}")
-    return model
-
-
-def _logit_scale(folder: Path) -> float:
-    """From the mapped files. It is stored as a logarithm, which half precision would round by over 1% of the scale."""
-    states = map(transformers.modeling_utils.load_state_dict, map(str, weight_files(folder)))
-    return next(state["logit_scale"] for state in states if "logit_scale" in state).float().exp().item()
-
-
-def _tokenizer(folder: Path) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    # Without its files, transformers builds a tokeniser that maps every word to one token.
-    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
-        raise ValueError("its tokeniser files are absent")
-    return tokenizer
-
-
-@contextmanager
-def _loading(folder: Path) -> Iterator[None]:
-    """Keep transformers quiet, and name the folder if it cannot be loaded."""
-    logging = transformers.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
-        raise UsageError(
-            f"Cannot load the model in {folder}: {str(error).strip()[:300]}\n"
-            "The folder needs what `save_pretrained` writes for both the model and its processor."
-        ) from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from mmbench.backbones.catalogue import STAND_INS
 from mmbench.errors import UsageError, unknown
@@ -13,6 +14,7 @@ from mmbench.specs import BackboneSpec
 from mmbench.storage.hashing import digest, file_digests
 from mmbench.storage.hub import snapshot, split_revision
 
+FROM_SCRATCH = " from scratch"  # ends the name of a model whose weights are not used
 # In order of preference. transformers reads the second kind with `weights_only`, so neither runs code.
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _SETTINGS = (
@@ -33,31 +35,29 @@ class Checkpoint:
 
     spec: BackboneSpec
     reference: str  # a hub id, a folder, or the name of a backbone without weights
+    scratch: bool = False  # take only its architecture and preprocessing, with random weights
 
     @property
     def pretrained(self) -> bool:
-        return self.spec.model_type is not None or self.spec.trains_itself
+        return not self.scratch and (self.spec.model_type is not None or self.spec.trains_itself)
 
     @property
     def name(self) -> str:
-        """How results call it. A folder goes by its own name, so that no local path is stored."""
-        folder = Path(self.reference)
-        return folder.name if folder.is_absolute() else split_revision(self.reference)[0]
+        return model_name(self.reference) + FROM_SCRATCH * self.scratch
 
     @cached_property
     def folder(self) -> Path | None:
-        return _model_folder(self.reference, _WEIGHTS, _SETTINGS) if self.spec.model_type else None
+        return model_folder(self.reference, weights=not self.scratch) if self.spec.model_type else None
 
     @cached_property
     def revision(self) -> str:
         """The hash of the weights, the settings and the adapter's version: equal for a hub model and its copy."""
-        files: list[Path] = []
-        if self.folder is not None:
-            if not (weights := weight_files(self.folder)):
-                raise UsageError(f"{self.reference} has no weights: expected {' or '.join(_WEIGHTS)}.")
-            files = weights + [path for pattern in _SETTINGS for path in self.folder.glob(pattern) if path.is_file()]
-        contents = {path.name: value for path, value in file_digests(files).items()}
+        contents = model_files_digest(self.folder, self.reference, weights=not self.scratch) if self.folder else {}
         return digest(self.spec.name, self.spec.version, contents)[:16]
+
+    def load(self, dtype: Any) -> dict[str, Any]:
+        """Its towers by name."""
+        return self.spec.load()(self.folder, dtype, **({"pretrained": False} if self.scratch else {}))
 
 
 class Backbone:
@@ -74,6 +74,11 @@ class Backbone:
                 f"{reference} has no text encoder, so it cannot be the backbone. "
                 f"Put it beside one, with --set backbone.{self.main.spec.towers[0]}={reference}."
             )
+        if not options.pretrained and self.main.pretrained:
+            if not self.main.spec.from_scratch:
+                able = ", ".join(spec.name for spec in specs if spec.from_scratch)
+                raise UsageError(f"{reference} cannot start from random weights. These can: {able}, tiny.")
+            self.main = replace(self.main, scratch=True)
         self._providers = {"text": self.main}
         for tower, stand_in in STAND_INS.items():
             chosen = getattr(options, tower) or (None if tower in self.main.spec.towers else stand_in)
@@ -90,6 +95,35 @@ class Backbone:
         return self._providers[tower] == self.main
 
 
+def model_reference(reference: str, what: str) -> str:
+    """A folder's absolute path, or else a hub id."""
+    if (path := Path(reference).expanduser()).is_dir():
+        return str(path.resolve())
+    if reference.count("/") != 1 or reference.startswith(("/", ".", "~")):
+        raise UsageError(f"The {what} folder {reference} does not exist. A hub id looks like owner/name.")
+    return reference
+
+
+def model_name(reference: str) -> str:
+    """How results call a model. A folder goes by its own name, so that no local path is stored."""
+    folder = Path(reference)
+    return folder.name if folder.is_absolute() else split_revision(reference)[0]
+
+
+def model_folder(reference: str, also: Sequence[str] = (), weights: bool = True) -> Path:
+    return _fetched(reference, _WEIGHTS if weights else ["config.json"], (*_SETTINGS, *also))
+
+
+def model_files_digest(folder: Path, reference: str, also: Sequence[str] = (), weights: bool = True) -> dict[str, str]:
+    """The hash of each file that decides what the model computes."""
+    files = [path for pattern in (*_SETTINGS, *also) for path in folder.glob(pattern) if path.is_file()]
+    if weights:
+        if not weight_files(folder):
+            raise UsageError(f"{reference} has no weights: expected {' or '.join(_WEIGHTS)}.")
+        files += weight_files(folder)
+    return {path.name: value for path, value in file_digests(files).items()}
+
+
 def weight_files(folder: Path) -> list[Path]:
     return next((found for pattern in _WEIGHTS if (found := list(folder.glob(pattern)))), [])
 
@@ -98,17 +132,11 @@ def _checkpoint(reference: str, specs: Sequence[BackboneSpec]) -> Checkpoint:
     for spec in specs:
         if reference in (spec.name, spec.default_model):
             return Checkpoint(spec, spec.default_model or spec.name)
-    path = Path(reference).expanduser()
-    if path.is_dir():
-        reference = str(path.resolve())
-    elif "/" not in reference:
+    if "/" not in reference and not Path(reference).expanduser().is_dir():
         raise unknown("backbone", reference, (spec.name for spec in specs))
-    elif reference.count("/") > 1 or reference.startswith(("/", ".", "~")):
-        raise UsageError(f"The backbone folder {reference} does not exist.")
+    reference = model_reference(reference, "backbone")
     try:
-        model_type = json.loads((_model_folder(reference, ["config.json"], []) / "config.json").read_bytes())[
-            "model_type"
-        ]
+        model_type = json.loads((_fetched(reference, ["config.json"], []) / "config.json").read_bytes())["model_type"]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise UsageError(
             f"{reference} is not a transformers model: it needs a config.json with a model_type."
@@ -120,7 +148,7 @@ def _checkpoint(reference: str, specs: Sequence[BackboneSpec]) -> Checkpoint:
     raise UsageError(f"{reference} is a {model_type} model. Supported kinds: {supported}.")
 
 
-def _model_folder(reference: str, wanted: Sequence[str], extra: Sequence[str]) -> Path:
+def _fetched(reference: str, wanted: Sequence[str], extra: Sequence[str]) -> Path:
     if Path(reference).is_absolute():
         return Path(reference)
-    return snapshot(reference, "model", wanted, extra, "Check the id, or give --backbone a local folder.")
+    return snapshot(reference, "model", wanted, extra, "Check the id, or give a local folder.")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from mmbench.backbones.tops import Block, ClassTokenTop
 from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
 from mmbench.ops import masked_mean, prefix_mask
 
@@ -99,6 +100,19 @@ class TinyImage(ImageTower):
     def with_patches(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
         pooled, tokens, _ = self(values, lengths)
         return pooled, tokens, None  # the pooled vector is their mean
+
+    def trunk_states(self, values: Tensor) -> Tensor:
+        return self.stem(self.normalise(values)).flatten(2).mT + self.trunk.positions
+
+    def top(self) -> ClassTokenTop:
+        block = self.trunk.block
+
+        def attend(states: Tensor, mask: Tensor | None) -> Tensor:
+            normed = block.norm1(states)
+            return states + block.self_attn(normed, normed, normed, attn_mask=mask, need_weights=False)[0]
+
+        opened = Block(attend, nn.Sequential(block.norm2, block.linear1, nn.ReLU()), block.linear2)
+        return ClassTokenTop(None, None, nn.Identity(), [opened], self.trunk.norm)
 
 
 class TinyAudio(AudioTower):

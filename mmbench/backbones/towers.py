@@ -4,6 +4,7 @@ It encodes *parts*: one text, one frame, or one window of sound. A clip is a lis
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from mmbench.backbones.tops import Top
 from mmbench.errors import UsageError
 
 
@@ -50,6 +52,7 @@ class TextTower(Tower):
     max_length: int
     markers = (0, 0)
     logit_scale = 100.0
+    logit_bias: float | None = None  # of a model that was trained with the sigmoid loss
 
     @property
     def word_embedding(self) -> nn.Embedding:
@@ -120,6 +123,21 @@ class ImageTower(Tower):
     def with_patches(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
         """Like `forward`, but the tokens are the patches (P, L, width), in the pooled vector's space."""
         raise UsageError(f"{type(self).__name__} has no patch features in the space that it shares with text.")
+
+    def top(self) -> Top:
+        raise UsageError(f"{type(self).__name__} gives no access to its upper layers, so they cannot be replaced.")
+
+    def trunk_states(self, values: Tensor) -> Tensor:
+        """The (P, L, token_width) states that `top` starts from."""
+        raise NotImplementedError
+
+    def with_trunk(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        """Like `forward`, but the tokens are the trunk's states."""
+        return self(values, lengths)[0], self.trunk_states(values), None
+
+    def save(self, folder: Path) -> None:
+        """Write the whole model that this tower belongs to, with its processor, as transformers reads them."""
+        raise UsageError(f"{type(self).__name__} is no transformers model. Use --format torch.")
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """(P, H, W, 3) bytes to (P, 3, H, W) floats."""

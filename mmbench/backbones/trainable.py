@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 from torch import nn
 
 from mmbench.backbones.columns import Sources
-from mmbench.backbones.encoding import effective_view, encode_parts, read_parts
+from mmbench.backbones.encoding import TRUNK, TRUNK_ONLY, effective_view, encode_parts, read_parts
 from mmbench.backbones.features import Features
 from mmbench.backbones.resolve import Backbone, Checkpoint
 from mmbench.backbones.towers import Part, Tower
@@ -17,6 +18,7 @@ from mmbench.media.sources import Source
 from mmbench.runtime import Runtime
 
 _KEPT_BYTES = 2 << 30
+_PART_OVERHEAD = 1024  # for a short text, its tensor and key take more than its ids
 
 
 def trainable_towers(backbone: Backbone, names: Iterable[str], lora_rank: int | None) -> nn.ModuleDict:
@@ -26,7 +28,7 @@ def trainable_towers(backbone: Backbone, names: Iterable[str], lora_rank: int | 
     for name in sorted(set(names)):
         checkpoint = backbone.provider(name)
         if checkpoint not in loaded:
-            loaded[checkpoint] = checkpoint.spec.load()(checkpoint.folder, torch.float32)
+            loaded[checkpoint] = checkpoint.load(torch.float32)
         towers[name] = tower = loaded[checkpoint][name]
         if lora_rank:
             if not tower.lora_targets:
@@ -36,6 +38,16 @@ def trainable_towers(backbone: Backbone, names: Iterable[str], lora_rank: int | 
             config = LoraConfig(r=lora_rank, lora_alpha=2 * lora_rank, target_modules=list(tower.lora_targets))
             inject_adapter_in_model(config, tower)
     return towers
+
+
+def merge_adapters(towers: nn.Module) -> None:
+    """Add any LoRA adapters to the layers that they adapt, and take them away."""
+    for parent in list(towers.modules()):
+        for name, layer in parent.named_children():
+            if hasattr(layer, "lora_A"):
+                adapted: Any = layer
+                adapted.merge()
+                setattr(parent, name, adapted.get_base_layer())
 
 
 class PartReader:
@@ -57,13 +69,14 @@ class PartReader:
         for name, parts in fresh.items():
             if name[2] < self.fixed_views and self._room > 0:
                 self._kept[name] = parts
-                self._room -= sum(part.values.nbytes for part in parts)
+                self._room -= sum(part.values.nbytes + _PART_OVERHEAD for part in parts)
         return [fresh.get(key(source)) or self._kept[key(source)] if source else [] for source in sources]
 
 
 class TrainableColumn:
     def __init__(self, tower: Tower, sources: Sources, reader: PartReader, tokens: int) -> None:
-        self._tower, self._sources, self._reader, self._tokens = tower, sources, reader, tokens
+        self._tower, self._sources, self._reader = tower, sources, reader
+        self._tokens = TRUNK_ONLY if tokens == TRUNK else tokens
 
     def load(self, rows: Sequence[int], view: int = 0) -> list[list[Part]]:
         return self._reader.read(self._tower, [self._sources[row] for row in rows], view)

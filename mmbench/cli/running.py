@@ -7,11 +7,13 @@ import click
 
 from mmbench.console import is_main_process, launched_processes
 
+CHECKPOINT_HELP = "Weights that are already trained: their task, protocol or entry in the database, or their files."
 _EPILOG = """\b
 Common settings:
   --set task.frames=2                   frames a clip
   --set task.modalities=video,audio     the modalities that methods get
   --set task.annotations=FOLDER         other splits of the same clips
+  --set task.train=captions.jsonl       other training pictures, or WebDataset shards
   --set task.standardise=true           scale fusion features by their training statistics
   --set task.shots=4                    training images a class
   --set method.tuning=lora              zero-shot, heads, lora or full
@@ -19,14 +21,14 @@ Common settings:
 `mmbench list tasks NAME` and `mmbench list methods NAME` show them all."""
 
 
-def _seeds(ctx: click.Context, parameter: click.Parameter, text: str) -> list[int]:
+def _seeds(ctx: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
     try:
-        return [int(seed) for seed in text.split(",")]
+        return None if text is None else [int(seed) for seed in text.split(",")]
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a list such as 0,1,2.") from None
 
 
-def _settings(ctx: click.Context, parameter: click.Parameter, pairs: Sequence[str]) -> dict[str, str | None]:
+def settings_of(ctx: click.Context, parameter: click.Parameter, pairs: Sequence[str]) -> dict[str, str | None]:
     settings: dict[str, str | None] = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
@@ -38,13 +40,16 @@ def _settings(ctx: click.Context, parameter: click.Parameter, pairs: Sequence[st
 
 def running_command(name: str, description: str, with_arms: bool) -> click.Command:
     @click.command(name, help=description, epilog=_EPILOG)
-    @click.option("--method", "methods", multiple=True, required=True, help="A method or method:arm. May be repeated.")
+    @click.option("--method", "methods", multiple=True, help="A method or method:arm. May be repeated.")
     @click.option("--task", required=True, help="See `mmbench list tasks`.")
     @click.option("--data", metavar="PATH", help="The dataset. Default: $MMBENCH_DATA/TASK, else the hub.")
     @click.option("--backbone", metavar="ID", help="A name, hub id or folder. Default: the task's own.")
-    @click.option("--seeds", default="0,1,2", show_default=True, callback=_seeds)
-    @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings, help="May be repeated.")
+    @click.option("--seeds", callback=_seeds, help="Default: 0,1,2, or those of the checkpoint.")
+    @click.option(
+        "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=settings_of, help="May be repeated."
+    )
     @click.option("--recipe", type=click.Choice(["paper"]), help="The method's published budget and options.")
+    @click.option("--checkpoint", "checkpoints", multiple=True, metavar="FROM", help=CHECKPOINT_HELP)
     @click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial.")
     @click.option("--processes", type=click.IntRange(1, 64), default=1, metavar="N", help="Processes on this machine.")
     @click.option("--db", metavar="PATH", help="The results database. Default: $MMBENCH_DB, else mmbench.db.")

@@ -27,6 +27,12 @@ class Choice:
         return f"{self.spec.name}:{self.arm.name}" if self.arm else self.spec.name
 
     @property
+    def trained_as(self) -> str:
+        """Its name, without an arm that acts only in the test."""
+        shares = self.arm and self.arm.options and set(self.arm.options) <= set(self.spec.test_time)
+        return self.spec.name if shares else self.name
+
+    @property
     def modalities(self) -> list[str] | None:
         """The only ones that it reads, or None for the task's."""
         if self.spec.reads == "each" and self.arm:
@@ -54,7 +60,7 @@ def choose(methods: Sequence[MethodLike], family: str, registry: Registry, with_
             if choices.setdefault(each.name, each).spec.target != each.spec.target:
                 raise UsageError(f"Two different methods are called {each.name!r}. Rename one.")
     if not choices:
-        raise UsageError("Name at least one method.")
+        raise UsageError("Name at least one method, with --method.")
     return list(choices.values())
 
 

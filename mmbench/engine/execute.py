@@ -10,7 +10,8 @@ from accelerate.utils import set_seed
 from mmbench.console import note
 from mmbench.engine import weights
 from mmbench.engine.interfaces import Session, Trial
-from mmbench.engine.plan import Job, Plan
+from mmbench.engine.jobs import Job
+from mmbench.engine.plan import Plan
 from mmbench.engine.provenance import PeakMemory, hardware, package_versions
 from mmbench.engine.training import train
 from mmbench.errors import UsageError
@@ -50,7 +51,9 @@ class Runner:
 
     def run(self, job: Job, seed: int) -> Run:
         with PeakMemory(self.runtime.device) as memory:
-            if job.conditions.tuning == "zero-shot":
+            if job.checkpoints:
+                trial, training = self._restored(job, seed), None
+            elif job.conditions.tuning == "zero-shot":
                 trial, training = self._trial(job, job.options, seed), None
                 self._prepare(trial)
             else:
@@ -69,16 +72,31 @@ class Runner:
             "notes": list(self.plan.task.notes),
             **self._machine,
             **outcome.details,
-            **{key: text for key, text in (("tag", job.spec.tag), ("caveat", job.spec.caveat)) if text},
+            **{key: text for key, text in (("tag", self._tag(job)), ("caveat", job.spec.caveat)) if text},
         }
         if job.spec.control and job.entry.method == job.spec.name:
             details["control"] = f"{job.spec.name}:{job.spec.control}"
+            if job.spec.other_controls:
+                details["other_controls"] = [f"{job.spec.name}:{arm}" for arm in job.spec.other_controls]
+        if kept := job.checkpoints.get(seed):
+            details["checkpoint"] = {"weights": kept.path.name, "checksum": kept.checksum}
         return Run(seed, outcome.scores, outcome.diagnostics, details)
 
     def _trial(self, job: Job, options: MethodOptions, seed: int) -> Trial:
         set_seed(seed)
         trial = self.session.trial(job.spec.load(), options, job.conditions, seed)
         trial.model.to(self.runtime.device).eval()
+        return trial
+
+    def _tag(self, job: Job) -> str:
+        return (
+            job.spec.pretrained_tag if job.spec.pretrained_tag and self.plan.backbone.main.pretrained else job.spec.tag
+        )
+
+    def _restored(self, job: Job, seed: int) -> Trial:
+        set_seed(seed)
+        trial = self.session.restored(job.spec.load(), job.options, job.conditions, job.checkpoints[seed].origin)
+        weights.restore_kept(trial.model.to(self.runtime.device), trial.towers, job.checkpoints[seed])
         return trial
 
     def _prepare(self, trial: Trial) -> None:
@@ -102,14 +120,19 @@ class Runner:
                 "peak_memory_bytes": memory.peaks,
                 "weights": path.name,
             }
-            kept = weights.snapshot(trial), record
+            kept = weights.snapshot(trial.model, trial.towers), record
             if self.runtime.is_main:
-                weights.save(path, *kept)
+                keepsake = self.plan.task.keepsake(job.conditions, job.options.needs())
+                about = keepsake and (
+                    job.origin(self.plan.protocol.task, self.plan.backbone, seed, keepsake[0]),
+                    keepsake[1],
+                )
+                weights.save(path, *kept, about)
             self._trained_now.add(path.name)
             if job.options == job.training_options:
                 return trial, record
         trial = self._trial(job, job.options, seed)
-        weights.restore(trial, kept[0])
+        weights.restore(trial.model, trial.towers, kept[0])
         return trial, kept[1]
 
 

@@ -8,11 +8,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from mmbench.errors import UsageError
+
 if TYPE_CHECKING:
+    import numpy as np
     from torch import nn
 
     from mmbench.backbones.resolve import Backbone
     from mmbench.engine.method import Method
+    from mmbench.engine.origin import Origin
     from mmbench.leaderboard.records import Protocol, Scores
     from mmbench.options import MethodOptions, Needs, Tuning
     from mmbench.runtime import Runtime
@@ -42,9 +46,15 @@ class Conditions:
     modalities: Sequence[str]
     preprocessing: Mapping[str, Any]
     rerank: int
+    checkpoint: Mapping[str, Any] | None = None  # where its weights were trained, if that was not here
+
+    @property
+    def weights_tuning(self) -> Tuning:
+        """How the weights were trained, here or elsewhere."""
+        return self.checkpoint["tuning"] if self.checkpoint else self.tuning
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,24 @@ class Task(ABC):
     ) -> tuple[dict[str, str], dict[str, Any]]:
         """The modalities that a method so tuned receives, each with its tower or "", and their preprocessing."""
 
+    def meet(self, method: str, needs: Needs, modalities: Sequence[str], tuning: Tuning) -> dict[str, Any]:
+        """Raise `NotApplicable` if the data cannot give what a method needs. Return any conditions that this adds."""
+        return {}
+
+    def inputs_of(self, origin: Origin, backbone: Backbone) -> tuple[dict[str, str], dict[str, Any]]:
+        """Like `inputs`, for weights that were trained elsewhere."""
+        raise UsageError(
+            f"A {origin.family} checkpoint cannot be scored on {self.spec.name}, a {self.spec.family} task."
+        )
+
+    def test_hashes(self) -> Sequence[tuple[str, str]]:
+        """Each test item's id, with any hash by which a checkpoint may have seen it. Called after `protocol`."""
+        return []
+
+    def keepsake(self, conditions: Conditions, needs: Needs) -> tuple[dict[str, Any], np.ndarray] | None:
+        """What weights need to be scored elsewhere: `Origin.shape`, and the marks of all that they were shown."""
+        return None
+
     def uses_backbone(self, backbone: Backbone, tuning: Tuning) -> bool:
         return True
 
@@ -102,6 +130,10 @@ class Session(ABC):
     @abstractmethod
     def trial(self, method: type[Method], options: MethodOptions, conditions: Conditions, seed: int) -> Trial:
         """Build an untrained model. The engine has just seeded every generator."""
+
+    def restored(self, method: type[Method], options: MethodOptions, conditions: Conditions, origin: Origin) -> Trial:
+        """Build the model that a checkpoint's weights fit, for a task whose `inputs_of` took it."""
+        raise NotImplementedError
 
 
 class Trial(ABC):

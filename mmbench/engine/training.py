@@ -30,7 +30,7 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
 
     # Epoch 0, the untrained model, competes too: training must earn its place.
     validation, losses = [_validate(trial, runtime, trial.validates_every_epoch)], []
-    selected, best = 0, weights.snapshot(trial)
+    selected, best = 0, weights.snapshot(trial.model, trial.towers)
     activations, seconds = Activations(), []
     with progress(label, steps) as advance:
         for epoch in range(1, budget.epochs + 1):
@@ -58,12 +58,12 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
             method.after_epoch(epoch)
             validation.append(_validate(trial, runtime, trial.validates_every_epoch or epoch == budget.epochs))
             if validation[-1] > validation[selected] if budget.select == "best" else epoch == budget.epochs:
-                selected, best = epoch, weights.snapshot(trial)
+                selected, best = epoch, weights.snapshot(trial.model, trial.towers)
             seconds.append(time.perf_counter() - started)
             if budget.patience and epoch - selected >= budget.patience:
                 break
     accelerator.free_memory()
-    weights.restore(trial, best)
+    weights.restore(trial.model, trial.towers, best)
     trial.model.eval()
     method.finalize()
     return {

@@ -4,32 +4,38 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 import xxhash
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmbench.console import note
-from mmbench.engine.interfaces import Trial
-from mmbench.errors import MMBenchError, some_of
+from mmbench.engine.origin import SEEN, Kept, Origin
+from mmbench.errors import MMBenchError, UsageError, some_of
 from mmbench.storage.atomic import write_atomically
 
 State = dict[str, Tensor]
 
 
-def snapshot(trial: Trial) -> State:
-    return {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in _learned(trial).items()}
+def snapshot(model: nn.Module, towers: nn.Module) -> State:
+    learned = _learned(model, towers)
+    return {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in learned.items()}
 
 
-def restore(trial: Trial, state: State) -> None:
-    if different := _learned(trial).keys() ^ state.keys():
-        raise MMBenchError(f"The kept weights do not fit the model; these differ: {some_of(sorted(different))}.")
-    trial.model.load_state_dict(state, strict=False)
+def restore(model: nn.Module, towers: nn.Module, state: State) -> None:
+    own, theirs = ({(name, each.shape) for name, each in s.items()} for s in (_learned(model, towers), state))
+    if different := sorted({name for name, _ in own ^ theirs}):
+        raise MMBenchError(f"The kept weights do not fit the model; these differ: {some_of(different)}.")
+    model.load_state_dict(state, strict=False)
 
 
-def save(path: Path, state: State, record: dict[str, Any]) -> None:
+def save(path: Path, state: State, record: dict[str, Any], about: tuple[Origin, np.ndarray] | None = None) -> None:
+    """With `about`, the origin and the marks of what was trained on, the file can be scored on other tasks."""
+    state = state | ({SEEN: torch.from_numpy(about[1])} if about else {})
     metadata = {"training": json.dumps(record), "checksum": _checksum(state)}
+    metadata |= {"origin": about[0].model_dump_json()} if about else {}
     write_atomically(path, safetensors.torch.save(state, metadata))
 
 
@@ -42,16 +48,23 @@ def load(path: Path) -> tuple[State, dict[str, Any]] | None:
             metadata = file.metadata()
         state = safetensors.torch.load_file(path)
         if metadata["checksum"] == _checksum(state):
+            state.pop(SEEN, None)
             return state, json.loads(metadata["training"])
     except (safetensors.SafetensorError, KeyError, ValueError):
         pass
-    note(f"{path} is damaged; training again.")
+    note(f"{path} is damaged.")
     return None
 
 
-def _learned(trial: Trial) -> State:
-    frozen = {id(parameter) for parameter in trial.towers.parameters() if not parameter.requires_grad}
-    return {name: tensor for name, tensor in trial.model.state_dict(keep_vars=True).items() if id(tensor) not in frozen}
+def restore_kept(model: nn.Module, towers: nn.Module, kept: Kept) -> None:
+    if (loaded := load(kept.path)) is None:
+        raise UsageError(f"{kept.path} cannot be used. Train it again, with --force.")
+    restore(model, towers, loaded[0])
+
+
+def _learned(model: nn.Module, towers: nn.Module) -> State:
+    frozen = {id(parameter) for parameter in towers.parameters() if not parameter.requires_grad}
+    return {name: tensor for name, tensor in model.state_dict(keep_vars=True).items() if id(tensor) not in frozen}
 
 
 def _checksum(state: State) -> str:

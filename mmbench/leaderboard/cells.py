@@ -33,7 +33,9 @@ def headline_metrics(row: Row) -> list[str]:
 
 
 def method_label(row: Row) -> str:
-    return row["method"] + (f" ({row['tag']})" if row["tag"] else "")
+    source = row["conditions"].get("checkpoint")
+    marks = [row["tag"], source and f"{source['tuning']} on {source['task']}"]
+    return row["method"] + (f" ({', '.join(filter(None, marks))})" if any(marks) else "")
 
 
 def caveats(rows: Iterable[Row]) -> list[str]:

@@ -110,15 +110,16 @@ def as_csv(rows: Sequence[Row]) -> str:
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     words = "task protocol method backbone modalities tuning preprocessing changed seeds"
-    writer.writerow(f"{words} standard n metric mean std ci_low ci_high caveat".split())
+    writer.writerow(f"{words} standard n metric mean std ci_low ci_high caveat checkpoint".split())
     for row in rows:
         conditions = row["conditions"]
         labels = [row["task"], row["protocol"], row["method"], conditions["backbone"]]
         labels += ["+".join(conditions["modalities"]), conditions["tuning"], json.dumps(conditions["preprocessing"])]
         labels += [json.dumps(row["changed"]), " ".join(map(str, row["seeds"]))]
+        last = [row["caveat"], conditions.get("checkpoint", {}).get("protocol", "")]
         for name, metric in row["metrics"].items():
             numbers = [metric["mean"], metric["std"], *metric["ci"]]
-            writer.writerow([*map(text, labels), row["standard"], row["n"], text(name), *numbers, text(row["caveat"])])
+            writer.writerow([*map(text, labels), row["standard"], row["n"], text(name), *numbers, *map(text, last)])
     return output.getvalue().rstrip("\n")
 
 

@@ -28,8 +28,17 @@ def make_row(store: Store, protocol: Protocol, entry: Entry, seeds: Collection[i
         row["robustness"] = summarise_robustness(runs, beside, row["metrics"])
     if "inference_seconds" in runs[0].details:
         row["cost"] = _cost(runs)
-    if "control" in runs[0].details and (gain := _gain(store, protocol, entry, runs)):
+    if "control" in runs[0].details and (gain := _gain(store, protocol, entry, runs, runs[0].details["control"])):
         row["gain"] = gain
+    others = (_gain(store, protocol, entry, runs, name) for name in runs[0].details.get("other_controls", ()))
+    if gains := [gain for gain in others if gain]:
+        row["other_gains"] = gains
+    if "recall_by_kind" in runs[0].details:
+        tables = [run.details["recall_by_kind"] for run in runs]
+        row["recall_by_kind"] = {
+            part: {kind: fmean(table[part][kind] for table in tables) for kind in own}
+            for part, own in tables[0].items()
+        }
     return row
 
 
@@ -75,9 +84,9 @@ def _row(protocol: Protocol, entry: Entry, runs: Sequence[Run]) -> Row:
     }
 
 
-def _gain(store: Store, protocol: Protocol, entry: Entry, runs: Sequence[Run]) -> dict[str, Any] | None:
-    """The method minus its main control, paired by seed and example, if that has run alike."""
-    control = replace(entry, method=runs[0].details["control"], options={})
+def _gain(store: Store, protocol: Protocol, entry: Entry, runs: Sequence[Run], name: str) -> dict[str, Any] | None:
+    """The method minus a control, paired by seed and example, if that has run alike."""
+    control = replace(entry, method=name, options={})
     stored = next((other for other in store.entries(protocol) if replace(other, options={}) == control), None)
     theirs = {run.seed: run for run in store.runs(stored)} if stored else {}
     if not (paired := [(run, theirs[run.seed]) for run in runs if run.seed in theirs]):

@@ -9,7 +9,14 @@ from mmbench.leaderboard.rows import Row
 
 def side_tables(rows: dict[str, Row]) -> Iterator[Table]:
     """`rows` are those of one table of scores, by their labels there."""
-    makers = {"gain": _gain_table, "parts": _parts_table, "robustness": _robustness_table, "cost": _cost_table}
+    if gains := {label: row for label, row in rows.items() if "gain" in row or "other_gains" in row}:
+        yield _gain_table(gains)
+    makers = {
+        "parts": _parts_table,
+        "recall_by_kind": _kinds_table,
+        "robustness": _robustness_table,
+        "cost": _cost_table,
+    }
     for key, make in makers.items():
         if chosen := {label: row for label, row in rows.items() if row.get(key)}:
             yield make(chosen)
@@ -18,12 +25,32 @@ def side_tables(rows: dict[str, Row]) -> Iterator[Table]:
 def _gain_table(rows: dict[str, Row]) -> Table:
     metrics, body = headline_metrics(next(iter(rows.values()))), []
     for label, row in rows.items():
-        gain = row["gain"]
-        found = [(name, gain["metrics"][name]) for name in metrics]
-        body.append([f"{label} minus {gain['over']}", str(len(gain["seeds"])), *(estimate(*each) for each in found)])
-        body.append(["deviation over seeds", "", *(format_score(name, each["std"]) for name, each in found)])
+        for gain in filter(None, [row.get("gain"), *row.get("other_gains", ())]):
+            found = [(name, gain["metrics"][name]) for name in metrics]
+            body.append(
+                [f"{label} minus {gain['over']}", str(len(gain["seeds"])), *(estimate(*each) for each in found)]
+            )
+            body.append(["deviation over seeds", "", *(format_score(name, each["std"]) for name, each in found)])
     note = "Paired by seed and test example; ± spans the 95% interval of the difference."
-    return Table("Gain over the main control", ["", "seeds", *metrics], body, 1, [note])
+    title = "Gain over " + (
+        "the controls" if any("other_gains" in row for row in rows.values()) else "the main control"
+    )
+    return Table(title, ["", "seeds", *metrics], body, 1, [note])
+
+
+def _kinds_table(rows: dict[str, Row]) -> Table:
+    """Each method's whole model. An arm's parts are left to its JSON, unless it stands without its method."""
+    methods = {row["method"] for row in rows.values()}
+    columns = list(dict.fromkeys(kind for row in rows.values() for kind in row["recall_by_kind"][""]))
+    body = [
+        [label, part or "all", *(format_score("r1", own.get(kind)) for kind in columns)]
+        for label, row in rows.items()
+        for part, own in row["recall_by_kind"].items()
+        if not part or ":" not in row["method"] or row["method"].partition(":")[0] not in methods
+    ]
+    title = f"{next(iter(rows.values()))['main_metric']} by branch and kind of caption"
+    note = "Means over seeds. A caption that several pictures share can find only one of them first."
+    return Table(title, ["method", "branch", *(kind.removeprefix("kind ") for kind in columns)], body, 2, [note])
 
 
 def _parts_table(rows: dict[str, Row]) -> Table:

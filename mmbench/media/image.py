@@ -1,5 +1,6 @@
 """Decoding pictures and depth maps, and cropping them for training."""
 
+import io
 import math
 import random
 from collections.abc import Sequence
@@ -8,23 +9,36 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from mmbench.media.sources import MediaError
+from mmbench.media.sources import MediaError, Source
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF")
 
 
-def read_image(path: Path) -> Image.Image:
-    """An upright RGB picture. Depth maps (16-bit, float or a 2-D .npy) become grey over their own range."""
+def read_picture(source: Source, small: bool = False) -> Image.Image:
+    assert source.path is not None
+    return read_image(source.path, source.data, small)
+
+
+def read_image(path: Path, data: bytes = b"", small: bool = False) -> Image.Image:
+    """An upright RGB picture. Depth maps (16-bit, float or a 2-D .npy) become grey over their own range.
+
+    `data` stands in for the file's content. `small` lets a JPEG decode at an eighth of its size, to check it quickly.
+    """
+    file = io.BytesIO(data) if data else path
     try:
         if path.suffix.lower() == ".npy":
-            return _grey(np.load(path, allow_pickle=False))
-        with Image.open(path, formats=_FORMATS) as stored:
+            return _grey(np.load(file, allow_pickle=False))
+        with Image.open(file, formats=_FORMATS) as stored:
+            if small:
+                stored.draft(None, (1, 1))
             picture = ImageOps.exif_transpose(stored)
         if picture.mode.startswith(("I", "F")):
             return _grey(np.asarray(picture))
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         return picture.convert("RGB")
+    except Image.UnidentifiedImageError as error:
+        raise MediaError(path, "it is not a picture in a known format") from error
     except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
         raise MediaError(path, str(error)) from error
 

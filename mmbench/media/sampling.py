@@ -18,11 +18,12 @@ class Sampling:
     audio_windows: int = 1
     max_seconds: float | None = None
     crops: Literal["mild", "wide"] = "mild"  # of training views: 80 to 100% of a picture, or 8 to 100%
+    long_texts: Literal["cut", "mean"] = "cut"
 
     def relevant_to(self, kind: Kind) -> dict[str, Any]:
         """The settings that can change the features of one kind of input."""
         names = {
-            "text": (),
+            "text": ("long_texts",) * (self.long_texts != "cut"),
             "image": ("resize",),
             "video": ("frames", "frame_rule", "resize", "max_seconds"),
             "audio": ("audio_windows", "max_seconds"),

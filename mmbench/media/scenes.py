@@ -20,12 +20,17 @@ SIDE = 32
 _STYLES = {"plain": (1, (0, 0, 0), 6), "field": (0.76, (5, 42, 5), 10), "night": (0.62, (0, 0, 30), 14)}
 
 
+def shape_mask(shape: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Which points are inside, given their distances across and down from its centre, in units of its size."""
+    bar, pillar, radius = (x < 1) & (y < 0.3), (y < 1) & (x < 0.3), np.hypot(x, y)
+    inside = {"disc": radius < 1, "ring": abs(radius - 0.8) < 0.22, "bar": bar, "pillar": pillar, "cross": bar | pillar}
+    return inside[shape]
+
+
 def draw_shape(colour: str, shape: str, style: Style, rng: np.random.Generator) -> np.ndarray:
     """(32, 32, 3) bytes. `plain` is on grey; `field` is washed with green; `night` is dark, blue and grainy."""
     size = rng.uniform(8, 13)
     y, x = np.abs(np.mgrid[:SIDE, :SIDE] - rng.uniform(13, 18, (2, 1, 1))) / size
-    bar, pillar, radius = (x < 1) & (y < 0.3), (y < 1) & (x < 0.3), np.hypot(x, y)
-    inside = {"disc": radius < 1, "ring": abs(radius - 0.8) < 0.22, "bar": bar, "pillar": pillar, "cross": bar | pillar}
-    picture = np.where(inside[shape][..., None], rng.normal(COLOURS[colour], 12), rng.uniform(20, 140))
+    picture = np.where(shape_mask(shape, x, y)[..., None], rng.normal(COLOURS[colour], 12), rng.uniform(20, 140))
     keep, wash, grain = _STYLES[style]
     return (keep * picture + wash + rng.normal(0, grain, picture.shape)).clip(0, 255).astype(np.uint8)

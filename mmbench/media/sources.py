@@ -1,6 +1,6 @@
 """What an input is, and how media files are told apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -35,6 +35,7 @@ class Source:
     text: str = ""
     path: Path | None = None
     digest: str = ""
+    data: bytes = field(default=b"", repr=False)  # the content of a picture that lies in an archive
 
     @property
     def content(self) -> str:

@@ -1,7 +1,7 @@
 """Mathematics and layers that more than one plugin needs."""
 
 from mmbench.ops.attention import CrossAttention, attention_bias, split_heads
-from mmbench.ops.contrastive import anchor_loss, contrastive_loss, mean_cosine
+from mmbench.ops.contrastive import LogitScale, anchor_loss, contrastive_loss, mean_cosine, sigmoid_loss
 from mmbench.ops.dropout import Dropout, dropout_factors
 from mmbench.ops.precision import full_precision
 from mmbench.ops.sequences import future_mask, last_step, masked_mean, prefix_mask, resample_steps, sinusoid_positions
@@ -14,6 +14,7 @@ __all__ = [
     "CrossmodalBlock",
     "CrossmodalStack",
     "Dropout",
+    "LogitScale",
     "ResidualHead",
     "anchor_loss",
     "attention_bias",
@@ -32,6 +33,7 @@ __all__ = [
     "pool_tokens",
     "prefix_mask",
     "resample_steps",
+    "sigmoid_loss",
     "sinusoid_positions",
     "split_heads",
 ]

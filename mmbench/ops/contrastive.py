@@ -1,7 +1,10 @@
-"""Cosine scores and the symmetric contrastive loss."""
+"""Cosine scores and contrastive losses."""
+
+import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
 from mmbench.ops.precision import full_precision
 
@@ -36,6 +39,39 @@ def contrastive_loss(
         match = log_p.diagonal(dim1=1, dim2=2)
         spread = log_p.masked_fill(~allowed, 0).sum(dim=2) / allowed.sum(dim=1)
         return -((1 - smoothing) * match + smoothing * spread).mean()
+
+
+def sigmoid_loss(logits: Tensor, groups: Tensor | None = None) -> Tensor:
+    """SigLIP's loss on (B, B) logits: every pair's binary cross-entropy, summed and divided by B."""
+    with full_precision(logits) as (logits,):
+        match = torch.eye(len(logits), dtype=torch.bool, device=logits.device)
+        errors = -logsigmoid(torch.where(match, logits, -logits))
+        return (errors if groups is None else errors * (match | (groups[:, None] != groups))).sum() / len(logits)
+
+
+class LogitScale(nn.Module):
+    """The learned factor on cosines, and for the sigmoid loss their bias.
+
+    They start at `pretrained`, the backbone's own, where that fits the loss, and else as in CLIP or SigLIP. The factor
+    is capped at 100, or at its start if that is higher.
+    """
+
+    def __init__(self, sigmoid: bool, pretrained: tuple[float, float | None] | None) -> None:
+        super().__init__()
+        scale, bias = pretrained or (1 / 0.07, None)
+        if sigmoid and bias is None:
+            scale, bias = 10.0, -10.0
+        self.log_scale = nn.Parameter(torch.tensor(math.log(scale)))
+        self.bias = nn.Parameter(torch.tensor(bias)) if sigmoid else None
+        self._most = math.log(max(100, scale))
+
+    def forward(self, cosines: Tensor) -> Tensor:
+        logits = self.log_scale.exp() * cosines
+        return logits if self.bias is None else logits + self.bias
+
+    def cap(self) -> None:
+        """For `after_step`."""
+        self.log_scale.clamp_(0, self._most)
 
 
 def anchor_loss(features: Tensor, anchors: Tensor) -> Tensor:

@@ -3,11 +3,12 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from mmbench.storage.atomic import write_atomically
@@ -20,6 +21,17 @@ _SETTLE_NS = 2_000_000_000
 def digest(*parts: Any) -> str:
     """A hash of JSON values that is the same on every machine."""
     return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True).encode())
+
+
+def marks_of(digests: Iterable[str]) -> np.ndarray:
+    """Eight bytes of each hash: enough to tell whether a model has seen a file, among many millions."""
+    return np.array([int(each[:15], 16) for each in digests], dtype=np.int64)
+
+
+def among(hashes: Sequence[tuple[str, str]], marks: np.ndarray) -> list[str]:
+    """The ids whose hashes have one of these marks."""
+    seen = np.isin(marks_of(each for _, each in hashes), marks)
+    return sorted({name for (name, _), found in zip(hashes, seen, strict=True) if found})
 
 
 def file_digest(path: Path) -> str:

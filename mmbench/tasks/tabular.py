@@ -83,6 +83,11 @@ def json_records(path: Path) -> list[Record]:
     return [_record(_parse_json(line, path, number), path, f"line {number + 1}") for number, line in lines]
 
 
+def parse_record(text: str, path: Path, place: str) -> Record:
+    """One JSON object that lies inside the file at `path`."""
+    return _record(_parse_json(text, path / place, 0), path, place)
+
+
 def as_records(objects: Any, path: Path) -> list[Record]:
     if not isinstance(objects, list):
         raise UsageError(f"{path} should hold a list of objects here, but has {type(objects).__name__}.")

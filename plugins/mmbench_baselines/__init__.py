@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from mmbench import FitOptions, MethodSpec, PromptOptions, hookimpl
+from mmbench import Arm, FitOptions, MethodSpec, PromptOptions, hookimpl
 from mmbench_baselines import prompt_options
 from mmbench_baselines.fusion_options import EarlyOptions, LmfOptions, MultOptions, RecurrentOptions, TfnOptions
+from mmbench_baselines.retrieval_options import ClipOptions
 
 
 def _few_shot(name: str, target: str, description: str, **fields: Any) -> MethodSpec:
@@ -25,6 +26,15 @@ def mmbench_methods() -> Iterable[MethodSpec]:
         family="retrieval",
         target="mmbench_baselines.retrieval:ZeroShot",
         description="The backbone's own cosine, untouched",
+    )
+    yield MethodSpec(
+        name="clip",
+        family="retrieval",
+        target="mmbench_baselines.contrastive:Clip",
+        description="Plain contrastive training, on one caption an item and step",
+        citation="Radford et al., ICML 2021; the sigmoid loss by Zhai, Mustafa, Kolesnikov and Beyer, ICCV 2023",
+        options=ClipOptions,
+        arms=(Arm("sigmoid", {"loss": "sigmoid"}, "With SigLIP's loss in place of the softmax"),),
     )
     yield from _few_shot_methods()
     yield from _fusion_methods()

@@ -7,7 +7,7 @@ import transformers
 import fusion_builders as build
 import mmbench
 from mmbench import UsageError
-from mmbench.backbones.pretrained import load_bert
+from mmbench.backbones.loaders import load_bert
 from mmbench.backbones.words import TrainableWords
 from mmbench.runtime import Runtime
 

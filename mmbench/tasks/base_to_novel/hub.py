@@ -1,16 +1,14 @@
 """Hub copies. Each becomes a folder with a split file of CoOp's form, holding the pictures' own bytes."""
 
 import json
-import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from mmbench.console import note
 from mmbench.errors import UsageError
-from mmbench.media.sources import kind_of
 from mmbench.storage.atomic import build_folder_once
 from mmbench.storage.hashing import digest, file_digests
 from mmbench.storage.hub import hub_errors, snapshot, split_revision
@@ -18,6 +16,7 @@ from mmbench.storage.locations import cache_folder
 from mmbench.tasks.base_to_novel.catalogue import Dataset
 from mmbench.tasks.base_to_novel.collection import Collection
 from mmbench.tasks.base_to_novel.layouts import split_file
+from mmbench.tasks.shards import read_shard
 from mmbench.tasks.splits import SPLIT_OF, SPLITS
 from mmbench.tasks.tabular import read_text
 
@@ -93,16 +92,9 @@ def _webdataset(reference: str, local: bool) -> tuple[Sequence[str], Rows]:
 
     def rows() -> Rows:
         for shard in sorted(path for split in ("train", "test") for path in root.glob(f"{split}/*.tar")):
-            samples: dict[str, dict[str, bytes]] = {}
-            try:
-                with tarfile.open(shard) as archive:
-                    for member in archive:
-                        name = PurePosixPath(member.name)
-                        field = "cls" if name.suffix == ".cls" else kind_of(name.name)
-                        if field and member.isfile() and (content := archive.extractfile(member)):
-                            samples.setdefault(str(name.with_suffix("")), {})[field] = content.read()
-                yield from ((shard.parent.name, each["image"], int(each["cls"])) for each in samples.values())
-            except (tarfile.TarError, EOFError, KeyError, ValueError) as error:
-                raise UsageError(f"{shard} must hold a picture and a .cls for each sample: {error!r}.") from error
+            for sample in read_shard(shard):
+                if not (label := sample.members.get("cls", b"").strip()).isdigit():
+                    raise UsageError(f"{shard} must hold a picture and a .cls for each sample, unlike {sample.key}.")
+                yield shard.parent.name, sample.picture.data, int(label)
 
     return [line for line in read_text(root / "classnames.txt").splitlines() if line.strip()], rows()

@@ -9,10 +9,12 @@ from typing import Any
 
 from mmbench.backbones.resolve import Backbone
 from mmbench.engine.interfaces import Budget, Conditions, Session, Task
+from mmbench.engine.origin import Origin
 from mmbench.errors import UsageError, some_of
 from mmbench.leaderboard.records import Examples, Protocol
 from mmbench.options import Needs, Tuning
 from mmbench.specs import TaskSpec
+from mmbench.storage.hashing import file_digests
 from mmbench.tasks.base_to_novel.catalogue import STANDARD
 from mmbench.tasks.base_to_novel.collection import Collection, by_class, shuffled
 from mmbench.tasks.base_to_novel.options import FewShotOptions
@@ -94,6 +96,18 @@ class FewShotTask(Task):
             self.note(f"{backbone.main.name} has no pretrained weights, so class names mean nothing to it.")
         return {"image": "image"}, {}
 
+    def inputs_of(self, origin: Origin, backbone: Backbone) -> tuple[dict[str, str], dict[str, Any]]:
+        if origin.family != "retrieval" or list(origin.shape["towers"].values()) != ["image"]:
+            raise UsageError(
+                f"{origin.method} was not trained on texts and pictures alone, so it cannot classify these."
+            )
+        return {"image": "image"}, {}
+
+    def test_hashes(self) -> list[tuple[str, str]]:
+        pictures = [picture for each in self.tests.values() for picture in each.pictures]
+        contents = file_digests(picture.path for picture in pictures)
+        return [(picture.id, contents[picture.path]) for picture in pictures]
+
     def protocol(self, conditions: Sequence[Conditions]) -> Protocol:
         options, pools = self.options, {"train": self.train, "val": self._validation}
         contents = {name: checked_contents(name, each.pictures, decode=True) for name, each in self.tests.items()}
@@ -129,6 +143,10 @@ class FewShotTask(Task):
         )
 
     def session(self, runtime: Any, backbone: Backbone, wanted: Sequence[tuple[Conditions, Needs]]) -> Session:
+        if wanted[0][0].checkpoint:
+            from mmbench.tasks.base_to_novel.transfer import TransferSession
+
+            return TransferSession(self, runtime, backbone)
         from mmbench.tasks.base_to_novel.session import FewShotSession
 
         return FewShotSession(self, runtime, backbone, [needs for _, needs in wanted])

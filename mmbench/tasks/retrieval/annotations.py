@@ -1,11 +1,14 @@
-"""Readers for the annotation layouts of GRAM/VAST, CLIP4Clip, AudioCaps and VGGSound."""
+"""Readers for the annotation layouts of GRAM/VAST, CLIP4Clip, AudioCaps, VGGSound, Karpathy and long texts."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 from mmbench.errors import UsageError, some_of
 from mmbench.media.sources import media_stem
+from mmbench.tasks.splits import SPLIT_OF
 from mmbench.tasks.tabular import (
     Record,
     as_records,
@@ -41,6 +44,16 @@ def read_annotations(reader: str, path: Path, split: str) -> list[Annotation]:
 
 def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def read_text_file(path: Path) -> str:
+    return tidy(read_text(path))
+
+
+def is_karpathy(path: Path) -> bool:
+    """Whether a file is one JSON object with a list of `images`, and so no manifest."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return path.suffix.casefold() == ".json" and bool(re.match(r'\s*\{[^\[{]*"images"\s*:\s*\[', file.read(4096)))
 
 
 def _clip_id(record: Record, *keys: str) -> str:
@@ -102,6 +115,42 @@ def _vggsound(path: Path, split: str) -> Iterator[Annotation]:
             yield Annotation(f"{video}_{start:06.0f}", record.texts("label"), other_names=_segment_names(video, start))
 
 
+def _karpathy(path: Path, split: str) -> Iterator[Annotation]:
+    for record in _karpathy_images(path, path.stat().st_ctime_ns):
+        # COCO's `restval` is the part of val2014 that is trained on.
+        if (own := SPLIT_OF.get(record.required("split").casefold().replace("restval", "train"))) is None:
+            raise record.error("the split should be train, restval, val or test")
+        if own == split:
+            sentences = record.first(["sentences"])
+            if not isinstance(sentences, list):
+                raise record.error("there is no list of sentences")
+            texts = [each.get("raw") if isinstance(each, dict) else each for each in sentences]
+            name = _clip_id(record, "filename")
+            # COCO's 2017 folders hold the same pictures without the prefix.
+            others = [name.rpartition("_")[2]] if name.startswith("COCO_") else []
+            yield Annotation(name, replace(record, values={"raw": texts}).texts("raw"), other_names=others)
+
+
+@lru_cache(maxsize=1)
+def _karpathy_images(path: Path, changed: int) -> list[Record]:
+    """One file has all three splits, and COCO's takes seconds to parse."""
+    return as_records(_object(path).get("images"), path)
+
+
+def _text_files(folder: Path, split: str) -> Iterator[Annotation]:
+    """A folder with one text for each picture, under the picture's name."""
+    for path in sorted(folder.glob("[!.]*.[tT][xX][tT]")):
+        if not (text := read_text_file(path)):
+            raise UsageError(f"{path} is empty.")
+        yield Annotation(path.stem, [text])
+
+
+def _docci(path: Path, split: str) -> Iterator[Annotation]:
+    for record in json_records(path):
+        if record.required("split").casefold() == split:  # qual_dev and qual_test are for reading, not for scores
+            yield Annotation(_clip_id(record, "image_file", "example_id"), record.texts("description"))
+
+
 def _segment_names(video: str, start: float) -> list[str]:
     """The names that download scripts give to ten seconds of a YouTube video."""
     return [f"{video}_{start:.0f}", f"{video}_{start:06.0f}", f"{video}_{start * 1000:.0f}_{start * 1000 + 10_000:.0f}"]
@@ -134,4 +183,7 @@ _READERS: dict[str, Callable[[Path, str], Iterable[Annotation]]] = {
     "clip4clip_activitynet": _clip4clip_activitynet,
     "audiocaps": _audiocaps,
     "vggsound": _vggsound,
+    "karpathy": _karpathy,
+    "text_files": _text_files,
+    "docci": _docci,
 }

@@ -4,7 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mmbench.specs import TaskSpec
-from mmbench.tasks.retrieval.options import ClassOptions, DatasetOptions, DemoOptions, RetrievalOptions
+from mmbench.tasks.retrieval.options import (
+    CaptionsDemoOptions,
+    ClassOptions,
+    DatasetOptions,
+    DemoOptions,
+    RetrievalOptions,
+)
 
 
 @dataclass(frozen=True)
@@ -32,11 +38,13 @@ class Standard:
 class Dataset:
     standard: Standard
     layouts: tuple[Layout, ...]
-    hub: str
+    hub: str | None
     # For a hub copy made of annotation files and archives. Without these, it is read through `datasets`.
     mirror: Layout | None = None
     archives: tuple[str, ...] = ()
-    target: Literal["video", "audio"] = "video"
+    target: Literal["video", "audio", "image"] = "video"
+    captions: int | None = None  # the protocol takes this many of an item's captions, the first
+    id_space: str | None = None  # datasets with one id space give an item the same id; by default each has its own
     paragraphs: bool = False  # an item's sentences together are its one query
     classes: int | None = None  # set if the texts are class names, to be ranked for each item
 
@@ -44,6 +52,7 @@ class Dataset:
 _GRAM = Layout("gram", "descs_ret_test.json", "descs_ret_train.json", "descs_ret_val.json")
 _MSRVTT_MIRROR = Layout("gram", "msrvtt_test_1k.json", "msrvtt_train_9k.json")
 _DIDEMO_MIRROR = Layout("gram", "didemo_test.json", "didemo_train.json")
+_TEXT_FILES = Layout("text_files", "caption")
 
 
 def _dataset(name: str, description: str, citation: str, record: Dataset, **defaults: Any) -> TaskSpec:
@@ -57,6 +66,12 @@ def _dataset(name: str, description: str, citation: str, record: Dataset, **defa
         defaults=defaults,
         record=record,
     )
+
+
+def _pictures(name: str, description: str, citation: str, standard: Standard, hub: str, ids: str) -> TaskSpec:
+    karpathy = Layout("karpathy", *[f"dataset_{name}.json"] * 3)
+    record = Dataset(standard, (karpathy, _GRAM), hub, target="image", captions=5, id_space=ids)
+    return _dataset(name, description, citation, record)
 
 
 TASKS = (
@@ -128,10 +143,58 @@ TASKS = (
             classes=309,
         ),
     ),
+    _pictures(
+        "flickr8k",
+        "Flickr8k: text to image, five captions an image",
+        "Hodosh, Young and Hockenmaier, JAIR 2013",
+        Standard(1000, 5000, train=7000),
+        hub="clip-benchmark/wds_flickr8k",
+        ids="flickr",
+    ),
+    _pictures(
+        "flickr30k",
+        "Flickr30k, Karpathy's split: text to image, five captions an image",
+        "Young, Lai, Hodosh and Hockenmaier, TACL 2014",
+        Standard(1000, 5000),
+        hub="mteb/flickr30kt2i@e819702b287bfbe084e129a61f308a802b7c108e",
+        ids="flickr",
+    ),
+    _pictures(
+        "coco",
+        "COCO, Karpathy's 5K split: text to image, five captions an image",
+        "Chen et al., arXiv 1504.00325; split by Karpathy and Fei-Fei, CVPR 2015",
+        Standard(5000, 25000),
+        hub="mteb/mbeir_mscoco_task0@8dfc4d250094f4e241bcb93211d6c5fbc99bb0bd",
+        ids="coco",
+    ),
+    _dataset(
+        "urban1k",
+        "Urban-1k: long text to image",
+        "Zhang, Zhang, Dong, Zang and Wang, ECCV 2024",
+        Dataset(
+            Standard(1000, 1000),
+            (_TEXT_FILES, _GRAM),
+            hub="BeichenZhang/Urban1k",
+            mirror=_TEXT_FILES,
+            archives=("Urban1k.zip",),
+            target="image",
+        ),
+    ),
+    _dataset(
+        "docci",
+        "DOCCI: long text to image",
+        "Onoe et al., ECCV 2024",
+        Dataset(
+            Standard(5000, 5000, train=9647),
+            (Layout("docci", "docci_descriptions.jsonlines", "docci_descriptions.jsonlines"),),
+            hub=None,
+            target="image",
+        ),
+    ),
     TaskSpec(
         name="retrieval",
         family="retrieval",
-        target="mmbench.tasks.retrieval.manifest:ManifestTask",
+        target="mmbench.tasks.retrieval.own_data:ManifestTask",
         description="Your own manifest (CSV or JSON Lines) with any named modalities",
         options=RetrievalOptions,
     ),
@@ -142,6 +205,16 @@ TASKS = (
         description="Synthetic clips whose picture, sound and subtitle each carry part of the caption",
         options=DemoOptions,
         defaults={"frames": 1, "epochs": 20, "batch_size": 64, "views": 1},
+        backbone="tiny",
+        synthetic=True,
+    ),
+    TaskSpec(
+        name="demo-captions",
+        family="retrieval",
+        target="mmbench.tasks.retrieval.demo_captions:CaptionsDemoTask",
+        description="Synthetic scenes with six kinds of caption, each telling another part",
+        options=CaptionsDemoOptions,
+        defaults={"epochs": 20, "batch_size": 50, "views": 1},
         backbone="tiny",
         synthetic=True,
     ),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from mmbench.leaderboard.records import Examples
 from mmbench.media.sources import Kind, Source
 from mmbench.storage.hashing import digest
+from mmbench.tasks.captions import CaptionKinds
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class Corpus:
     kinds: dict[str, Kind]  # by modality; the first is what the task retrieves
     unused_columns: Sequence[str] = ()  # of a manifest
     classes: Sequence[str] = ()  # in classification, every text that may be an item's caption
+    caption_kinds: dict[str, CaptionKinds] = field(default_factory=dict)  # of the splits whose captions have kinds
 
 
 def shuffled(items: Iterable[Item]) -> list[Item]:
@@ -32,12 +34,14 @@ def shuffled(items: Iterable[Item]) -> list[Item]:
 class Split:
     """Items and distinct texts in unrelated orders, and the true pairs that link them."""
 
-    def __init__(self, items: Sequence[Item], classes: Sequence[str] = ()) -> None:
-        self.items = items
+    def __init__(self, items: Sequence[Item], classes: Sequence[str] = (), kinds: Sequence[str] = ()) -> None:
+        self.items, self.kinds = items, kinds
         self.classification = bool(classes)
         self.texts = sorted(set(classes or (caption for item in items for caption in item.captions)), key=digest)
         text_row = {text: row for row, text in enumerate(self.texts)}
         self.captions = [sorted(text_row[caption] for caption in item.captions) for item in items]
+        # Each item's text rows by kind. Captions without kinds take an order that their file has no say in.
+        self.slots = [[text_row[caption] for caption in item.captions] for item in items] if kinds else self.captions
         # (text row, item row), in order of text. In retrieval each pair is a query.
         self.pairs = sorted((text, item) for item, texts in enumerate(self.captions) for text in texts)
 

@@ -1,5 +1,6 @@
 """The published datasets, from a folder or from the hub."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from mmbench.errors import UsageError, some_of
@@ -19,6 +20,8 @@ from mmbench.tasks.retrieval.discovery import (
 from mmbench.tasks.retrieval.task import RetrievalTask
 from mmbench.tasks.tabular import tidy
 
+Locate = Callable[[list[str]], dict[Kind, Path | None]]  # from the stems that an item's files may have
+
 
 class DatasetTask(RetrievalTask):
     def read(self, data: Path | None) -> Corpus:
@@ -26,16 +29,21 @@ class DatasetTask(RetrievalTask):
         if data is not None and data.is_file():
             raise UsageError(f"--data should be the dataset's folder. For one list, add --set task.annotations={data}.")
         root = hub.dataset_folder(self.spec.name, record, data, self.options.hub)
-        files = find_split_files(record.layouts, self._annotation_places(root))
+        # An archive of pictures may hold their texts too.
+        unpacked = hub.unpacked_archives(record, root) if record.target == "image" else []
+        files = find_split_files(record.layouts, self._annotation_places(root) + unpacked)
+        if self.options.train:
+            files.pop("train", None)
         annotations = {split: read_annotations(reader, path, split) for split, (reader, path) in files.items()}
-        videos, audios = self._media(root)
-        splits = {split: [self._item(row, videos, audios) for row in rows] for split, rows in annotations.items()}
+        self._keep_protocol_captions(annotations, record.captions)
+        locate = self._pictures(root, unpacked) if record.target == "image" else self._clips(root)
+        splits = {split: [self._item(row, locate) for row in rows] for split, rows in annotations.items() if rows}
 
         if "train" in splits and not any(source.path for item in splits["train"] for source in item.sources.values()):
             self.untrainable = (
-                f"none of the {len(splits['train']):,} training clips in {files['train'][1].name} is here"
+                f"none of the {len(splits['train']):,} training items in {files['train'][1].name} is here"
             )
-            splits = {"test": splits["test"]}
+            splits = {"test": splits.get("test", [])}
         if uncaptioned := [item.id for items in splits.values() for item in items if not item.captions]:
             raise UsageError(f"These training clips have no caption in MSRVTT_data.json: {some_of(uncaptioned)}.")
         offered: dict[str, Kind] = {
@@ -52,9 +60,24 @@ class DatasetTask(RetrievalTask):
         if self.options.annotations:
             return [user_path("annotations", self.options.annotations, root)]
         name = self.spec.name
-        return [root, *(root / sub for sub in ("annotations", f"annotations/{name}", name, f"{name}_data", "raw_data"))]
+        own = [path for path in root.iterdir() if path.name.casefold() == name]  # as an archive unpacks
+        return [root, root / "annotations", root / "annotations" / name, *own, root / f"{name}_data", root / "raw_data"]
 
-    def _media(self, root: Path) -> tuple[MediaIndex, MediaIndex]:
+    def _keep_protocol_captions(self, annotations: dict[str, list[Annotation]], count: int | None) -> None:
+        if longer := [row for rows in annotations.values() for row in rows if count and len(row.captions) > count]:
+            self.note(
+                f"{len(longer):,} pictures have more than {count} captions. The protocol takes the first {count}."
+            )
+            for row in longer:
+                del row.captions[count:]
+
+    def _pictures(self, root: Path, unpacked: list[Path]) -> Locate:
+        given = self.options.images
+        index = MediaIndex([user_path("images", given, root)] if given else [root], ["image"])
+        archived = MediaIndex(unpacked, ["image"])
+        return lambda names: {"image": index.find(names) or archived.find(names)}
+
+    def _clips(self, root: Path) -> Locate:
         def folders(kind: Kind) -> list[Path]:
             given = getattr(self.options, f"{kind}s")
             return [user_path(f"{kind}s", given, root)] if given else media_folders(root, kind)
@@ -63,12 +86,14 @@ class DatasetTask(RetrievalTask):
         if not video and not audio:  # a folder of annotations beside `videos/`
             video, audio = plainly_named_folders(root.parent, "video"), plainly_named_folders(root.parent, "audio")
         # In a folder of its own, sound may also be kept in a video container such as .mkv.
-        return MediaIndex(video, ["video"]), MediaIndex(audio, ["audio"] if root in audio else ["audio", "video"])
+        videos, audios = (
+            MediaIndex(video, ["video"]),
+            MediaIndex(audio, ["audio"] if root in audio else ["audio", "video"]),
+        )
+        return lambda names: {"video": (clip := videos.find(names)), "audio": audios.find(names) or clip}
 
-    def _item(self, row: Annotation, videos: MediaIndex, audios: MediaIndex) -> Item:
-        names = [row.id, row.id.removeprefix("v_"), *row.other_names]
-        video = videos.find(names)
-        paths: dict[Kind, Path | None] = {"video": video, "audio": audios.find(names) or video}
+    def _item(self, row: Annotation, locate: Locate) -> Item:
+        paths = locate([row.id, row.id.removeprefix("v_"), *row.other_names])
         sources: dict[str, Source] = {kind: Source(kind, path=path) for kind, path in paths.items() if path}
         if row.subtitle:
             sources["subtitle"] = Source("text", row.subtitle)

@@ -33,6 +33,18 @@ def diagnose(
     return {name: float(value) for name, value in found.items() if math.isfinite(value)}
 
 
+def recall_by_kind(ranking: Ranking, split: Split) -> dict[str, float]:
+    """R@1 of the texts as queries: of them all, and of each kind of caption."""
+    first = (ranking.final["texts"].rank == 1).cpu()
+    place = {pair: index for index, pair in enumerate(split.pairs)}
+    found = {"all": float(_share(first))}
+    for slot, kind in enumerate(split.kinds if len(split.kinds) > 1 else ()):
+        found[f"kind {kind}"] = float(
+            _share(first[[place[texts[slot], item] for item, texts in enumerate(split.slots)]])
+        )
+    return found
+
+
 def _geometry(texts: Features, items: Items, pairs: Tensor) -> dict[str, Tensor]:
     """How well the true pairs are aligned, if the embeddings are vectors of one space."""
     vectors, mask = RetrievalMethod.unpack(items)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from mmbench.errors import UsageError, some_of
@@ -82,20 +82,24 @@ def plainly_named_folders(root: Path, kind: Kind) -> list[Path]:
     return [path for path in sorted(root.iterdir()) if path.name.casefold() in names and path.is_dir()]
 
 
+def files_below(folder: Path) -> Iterator[Path]:
+    """Without the `._` companions that macOS leaves beside files."""
+    for parent, _, names in os.walk(folder, followlinks=True):
+        yield from (Path(parent, name) for name in names if not name.startswith("._"))
+
+
 class MediaIndex:
     """Files by their exact stem, so that `video1` can never stand for `video10`."""
 
     def __init__(self, folders: Sequence[Path], kinds: Sequence[Kind]) -> None:
         self._files: dict[str, list[Path]] = defaultdict(list)
-        for folder in folders:
-            for parent, _, names in os.walk(folder, followlinks=True):
-                for name in names:
-                    if kind_of(name) in kinds and (path := Path(parent, name)).exists():
-                        self._files[media_stem(name)].append(path)
+        for path in (path for folder in folders for path in files_below(folder)):
+            if kind_of(path.name) in kinds and path.exists():
+                self._files[media_stem(path.name)].append(path)
 
     def find(self, names: Iterable[str]) -> Path | None:
         """The file with the first of `names` that any has."""
         paths = next((self._files[name] for name in names if name in self._files), [])
         if len(paths) > 1:
-            raise UsageError(f"Several files could be one clip: {some_of(map(str, sorted(paths)))}. Keep only one.")
+            raise UsageError(f"Several files could be one item: {some_of(map(str, sorted(paths)))}. Keep only one.")
         return paths[0] if paths else None

@@ -19,8 +19,12 @@ from mmbench.storage.hashing import digest, file_digests
 from mmbench.storage.hub import hub_errors, snapshot, split_revision
 from mmbench.storage.locations import cache_folder
 from mmbench.tasks.retrieval.catalogue import Dataset
+from mmbench.tasks.shards import read_shard
 
 _REMEDY = "To use a local copy, give its folder with --data; docs/data.md shows the layouts."
+_TEST_SHARDS = "test/*.tar"
+# FFmpeg and Pillow go by the content; an ending only marks the kind of file.
+_ENDINGS = {"video": "mp4", "audio": "wav", "image": "jpg"}
 
 
 def dataset_folder(task: str, record: Dataset, data: Path | None, other_copy: str | None) -> Path:
@@ -33,14 +37,19 @@ def dataset_folder(task: str, record: Dataset, data: Path | None, other_copy: st
     if data is None and other_copy and Path(other_copy).expanduser().is_dir():
         data = Path(other_copy).expanduser().resolve()
     if data is not None:
-        parquet = sorted({*data.glob("*.parquet"), *data.glob("*/*.parquet")})
-        if not parquet or any((data / layout.test).exists() for layout in record.layouts):
+        packed = sorted({*data.glob("*.parquet"), *data.glob("*/*.parquet"), *data.glob(_TEST_SHARDS)})
+        if not packed or any((data / layout.test).exists() for layout in record.layouts):
             return data
-        return _converted(task, str(data), sorted(file_digests(parquet).values()))
-    if record.mirror and split_revision(reference)[0] == split_revision(record.hub)[0]:
-        files = [name for name in (record.mirror.train, *record.archives) if name]
-        return snapshot(reference, "dataset", [record.mirror.test], files, _REMEDY)
-    return _converted(task, reference, reference)
+        return _converted(task, record, str(data), sorted(file_digests(packed).values()))
+    if reference is None:
+        raise UsageError(f"mmbench knows no hub copy of {task}. {_REMEDY}")
+    if record.mirror and record.hub and split_revision(reference)[0] == split_revision(record.hub)[0]:
+        listed = [] if record.target == "image" else [record.mirror.test, record.mirror.train]
+        first, *others = (name for name in (*listed, *record.archives) if name)
+        return snapshot(reference, "dataset", [first], others, _REMEDY)
+    if "/wds_" in reference:  # CLIP_benchmark's copies
+        return dataset_folder(task, record, snapshot(reference, "dataset", [_TEST_SHARDS], [], _REMEDY), None)
+    return _converted(task, record, reference, reference)
 
 
 def unpacked_archives(record: Dataset, root: Path) -> list[Path]:
@@ -59,9 +68,11 @@ def _unpack(parts: Sequence[Path], folder: Path) -> None:
     try:
         for name, content in _members(parts):
             # Only the last part of a name is used, so nothing can land outside the folder.
-            name = PurePosixPath(name).name
-            if kind_of(name) and not name.startswith("._"):
-                with (folder / name).open("xb") as file:
+            name = (path := PurePosixPath(name)).name
+            is_caption = path.parent.name == "caption" and path.suffix == ".txt"
+            if (kind_of(name) or is_caption) and not name.startswith("._"):
+                (place := folder / ("caption" if is_caption else "")).mkdir(exist_ok=True)
+                with (place / name).open("xb") as file:
                     shutil.copyfileobj(content, file)
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, FileExistsError) as error:
         raise UsageError(f"Cannot unpack {parts[0]}: {error}. Fetch the archive again.") from error
@@ -98,11 +109,28 @@ class _Joined(io.RawIOBase):
         return 0
 
 
-def _converted(task: str, reference: str, identity: object) -> Path:
-    return build_folder_once(cache_folder("datasets") / f"{task}-{digest(identity)[:12]}", partial(_convert, reference))
+def _converted(task: str, record: Dataset, reference: str, identity: object) -> Path:
+    wanted = ["image"] if record.target == "image" else ["video", "audio"]
+    shards = sorted(Path(reference).glob(_TEST_SHARDS))
+    fill = partial(_convert_shards, shards) if shards else partial(_convert, reference, wanted)
+    return build_folder_once(cache_folder("datasets") / f"{task}-{digest(identity)[:12]}", fill)
 
 
-def _convert(reference: str, folder: Path) -> None:
+def _convert_shards(shards: Sequence[Path], folder: Path) -> None:
+    (folder / "images").mkdir()
+    captions = []
+    for number, sample in enumerate(sample for shard in shards for sample in read_shard(shard)):
+        (folder / "images" / f"row{number}.jpg").write_bytes(sample.picture.data)
+        captions.append(sample.captions()[0])
+    _write_list(captions, folder)
+
+
+def _write_list(captions: Sequence[Any], folder: Path) -> None:
+    annotations = [{"video_id": f"row{number}", "desc": texts} for number, texts in enumerate(captions)]
+    (folder / "descs_ret_test.json").write_text(json.dumps(annotations))
+
+
+def _convert(reference: str, wanted: Sequence[str], folder: Path) -> None:
     """Write a repository's test split in the GRAM/VAST layout. The media bytes are copied, never re-encoded."""
     import datasets
 
@@ -116,9 +144,9 @@ def _convert(reference: str, folder: Path) -> None:
         else:
             table = load()
             captions = _row_captions(table, folder)
-    media = [name for name in ("video", "audio") if name in table.column_names]
+    media = [name for name in wanted if name in table.column_names]
     if not media:
-        raise UsageError(f"{repo} has no video or audio column, only {', '.join(table.column_names)}.")
+        raise UsageError(f"{repo} has no {' or '.join(wanted)} column, only {', '.join(table.column_names)}.")
     for name in media:
         (folder / f"{name}s").mkdir()
     # Arrow batches hold the stored bytes, so no decoder of `datasets` is needed.
@@ -127,18 +155,15 @@ def _convert(reference: str, folder: Path) -> None:
         for number, row in enumerate(rows):
             for name, cell in row.items():
                 if cell and cell["bytes"]:
-                    # FFmpeg goes by the content; the ending only marks the kind of file.
-                    (folder / f"{name}s" / f"row{number}.{'mp4' if name == 'video' else 'wav'}").write_bytes(
-                        cell["bytes"]
-                    )
+                    (folder / f"{name}s" / f"row{number}.{_ENDINGS[name]}").write_bytes(cell["bytes"])
             advance(1)
-    annotations = [{"video_id": f"row{number}", "desc": texts} for number, texts in enumerate(captions)]
-    (folder / "descs_ret_test.json").write_text(json.dumps(annotations))
+    _write_list(captions, folder)
 
 
 def _row_captions(table: Any, folder: Path) -> list[Any]:
-    if "caption" in table.column_names:
-        return list(table["caption"])
+    for name in ("caption", "answer"):  # lmms-eval's COCO has its captions as answers
+        if name in table.column_names:
+            return list(table[name])
     if "label" not in table.column_names:
         raise UsageError(f"The hub copy has no caption or label column, only {', '.join(table.column_names)}.")
     if (names := getattr(table.features["label"], "names", None)) is None:
@@ -156,7 +181,13 @@ def _join_configs(corpus: Any, queries: Any, judgements: Any) -> tuple[Any, list
     def ids(table: Any) -> list[str]:
         return [str(value) for value in table["id" if "id" in table.column_names else "_id"]]
 
-    media_is_corpus = bool({"video", "audio"} & set(corpus.column_names))
+    # M-BEIR's copies have both columns on both sides, one of them empty.
+    media_is_corpus = any(
+        (cell or {}).get("bytes")
+        for name in _ENDINGS
+        if name in corpus.column_names
+        for cell in corpus.data[name][:16].to_pylist()
+    )
     media, texts = (corpus, queries) if media_is_corpus else (queries, corpus)
     media_key, text_key = ("corpus-id", "query-id") if media_is_corpus else ("query-id", "corpus-id")
     text_of = dict(zip(ids(texts), texts["text"], strict=True))

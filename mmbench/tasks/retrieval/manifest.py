@@ -1,17 +1,18 @@
-"""The `retrieval` task: a user's own table of captions and modalities."""
+"""A manifest: a user's own table of captions and modalities."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 
 from mmbench.errors import UsageError, some_of
 from mmbench.media.sources import Kind, Source, kind_of
+from mmbench.tasks.captions import CAPTION_KEYS, CaptionKinds, joined, mismatch, row_kinds
 from mmbench.tasks.retrieval.corpus import Corpus, Item
-from mmbench.tasks.retrieval.task import RetrievalTask
 from mmbench.tasks.splits import SPLIT_OF
 from mmbench.tasks.tabular import Record, csv_records, json_records, tidy
 
-_CAPTION = ("caption", "captions", "text", "sentence", "desc", "description")
 _ID = ("id", "item_id", "clip_id", "video_id", "image_id")
 _SPLIT = ("split", "subset", "partition")
 # In the order of preference for what the task retrieves.
@@ -27,26 +28,22 @@ _KNOWN_KINDS: dict[str, Kind] = {
 _JSON = (".jsonl", ".ndjson", ".json")
 
 
-class ManifestTask(RetrievalTask):
-    def read(self, data: Path | None) -> Corpus:
-        corpus = read_manifest(_find_manifest(data), self.options.modalities or ())
-        if corpus.unused_columns:
-            self.note(
-                f"These columns are not used unless task.modalities names them: {some_of(corpus.unused_columns)}."
-            )
-        return corpus
+def read_manifest(path: Path, named: Sequence[str] = (), unsplit: str = "test", captioned: bool = True) -> Corpus:
+    """Text columns besides subtitles may be labels that give the answer away, so only `named` ones are read.
 
-
-def read_manifest(path: Path, named: Sequence[str] = ()) -> Corpus:
-    """Text columns besides subtitles may be labels that give the answer away, so only `named` ones are read."""
-    records = json_records(path) if path.suffix.casefold() in _JSON else csv_records(path, [_CAPTION])
+    Without a column for the split, all rows are in `unsplit`. Unless `captioned`, rows may lack a caption.
+    """
+    header = CAPTION_KEYS if captioned else (*CAPTION_KEYS, *_KNOWN_KINDS)
+    records = json_records(path) if path.suffix.casefold() in _JSON else csv_records(path, [header])
     if not records:
         raise UsageError(f"{path} has no rows.")
     columns = list(dict.fromkeys(name for record in records for name in record.values))
-    caption_keys = [name for name in _CAPTION if name in columns][:1] or _CAPTION
+    caption_keys = [name for name in CAPTION_KEYS if name in columns][:1] or CAPTION_KEYS
     id_key = next((name for name in _ID if name in columns), None)
     split_key = next((name for name in _SPLIT if name in columns), None)
-    kinds = _column_kinds([name for name in columns if name not in (*caption_keys, id_key, split_key)], records)
+    kinds = _column_kinds(
+        [name for name in columns if name not in (*caption_keys, id_key, split_key, "generated_by")], records
+    )
     unused = [name for name, kind in kinds.items() if kind == "text" and name not in (*_KNOWN_KINDS, *named)]
     kinds = {name: kind for name, kind in kinds.items() if name not in unused}
     file_columns = [name for name, kind in kinds.items() if kind != "text"]
@@ -55,7 +52,8 @@ def read_manifest(path: Path, named: Sequence[str] = ()) -> Corpus:
     # A video's own track is its sound, unless the manifest says otherwise.
     soundtrack = file_columns[0] if kinds[file_columns[0]] == "video" and "audio" not in kinds else None
 
-    splits: dict[str, dict[str, Item]] = {"test": {}}
+    splits: dict[str, dict[str, Item]] = defaultdict(dict)
+    rows: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         cells = {name: text for name in kinds if (text := record.text(name))}
         item_id = record.required(id_key) if id_key else record.required(*file_columns)
@@ -64,18 +62,24 @@ def read_manifest(path: Path, named: Sequence[str] = ()) -> Corpus:
             sources["audio"] = Source("audio", path=sources[soundtrack].path)
         elif soundtrack in faults:
             faults["audio"] = faults[soundtrack]
-        item = Item(item_id, tuple(record.texts(*caption_keys)), sources, faults)
-        items = splits.setdefault(_split(record, split_key) if split_key else "test", {})
-        items[item_id] = _merged(items[item_id], item, record) if item_id in items else item
-    if not splits["test"]:
-        raise UsageError(f"{path} has no row whose split is test.")
+        captions = record.texts(*caption_keys) if captioned or record.first(caption_keys) else []
+        item, split = (
+            Item(item_id, tuple(captions), sources, faults),
+            _split(record, split_key) if split_key else unsplit,
+        )
+        splits[split][item_id] = _merged(splits[split][item_id], item, record) if item_id in splits[split] else item
+        rows[split].append(record)
 
+    # Only a picture's captions have kinds, and only if one row lists them all.
+    whole = [split for split in splits if len(rows[split]) == len(splits[split]) and kinds[file_columns[0]] == "image"]
+    found = {split: _caption_kinds(rows[split], caption_keys, strict=unsplit == "train") for split in whole}
     if soundtrack:
         kinds = {soundtrack: "video", "audio": "audio", **kinds}
-    return Corpus({split: list(items.values()) for split, items in splits.items()}, kinds, unused_columns=unused)
+    items = {split: list(own.values()) for split, own in splits.items()}
+    return Corpus(items, kinds, unused, caption_kinds={split: own for split, own in found.items() if own})
 
 
-def _find_manifest(data: Path | None) -> Path:
+def find_manifest(data: Path | None) -> Path:
     if data is None:
         raise UsageError("The retrieval task reads your own manifest. Give its CSV or JSON Lines file with --data.")
     if data.is_file():
@@ -86,6 +90,17 @@ def _find_manifest(data: Path | None) -> Path:
         found = some_of(path.name for path in files) or "no CSV or JSON Lines file"
         raise UsageError(f"{data} holds {found}. Give the manifest itself with --data.")
     return files[0]
+
+
+def _caption_kinds(records: Sequence[Record], keys: Sequence[str], strict: bool) -> CaptionKinds | None:
+    """Lists of one length have kinds. Other lengths are an error if `strict`, or if any row names its kinds."""
+    each = [row_kinds(record, keys) for record in records]
+    for record, kinds in zip(records, each, strict=True):
+        if problem := mismatch(each[0], kinds):
+            if strict or any(own and own.declared for own in each):
+                raise record.error(problem)
+            return None
+    return reduce(joined, each)
 
 
 def _column_kinds(columns: Sequence[str], records: Sequence[Record]) -> dict[str, Kind]:

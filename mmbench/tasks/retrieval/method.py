@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from mmbench.backbones.features import Features
+from mmbench.backbones.tops import Top
 from mmbench.engine.method import Method
+from mmbench.errors import UsageError
 from mmbench.ops import mean_cosine
 
 Items = dict[str, Features]  # by modality, in the order of `RetrievalContext.widths`
@@ -26,15 +28,24 @@ class RetrievalContext:
     token_widths: Mapping[str, int]
     seed: int
     encode_texts: Callable[[Sequence[str]], Tensor]  # the text tower's unit vectors for texts of your own
+    caption_kinds: Sequence[str] = ("0",)  # a name for each caption that an item brings to a training step
+    top: Top | None = None  # the picture tower's upper layers, if the options' `needs` ask for its trunk
+    pretrained: bool = True
+    # The scale and bias that the backbone learned for its cosines, or None from scratch. Calling it loads the model.
+    pretrained_logits: Callable[[], tuple[float, float | None] | None] = lambda: None
 
 
 @dataclass(frozen=True)
 class RetrievalBatch:
-    """Embedded pairs from all processes: row i of `texts` describes row i of `items`."""
+    """Embedded pairs from all processes: row i of `texts` describes row i of `items`.
+
+    If the options' `needs` ask for captions by kind, `texts` and `groups` have a second axis for the kinds.
+    """
 
     texts: Features
     items: Items
     groups: Tensor  # rows with equal numbers have the same text, and so are not each other's negatives
+    ids: Tensor | None = None  # a number for each item that is the same in every batch, for random controls
 
 
 class RetrievalData:
@@ -67,6 +78,14 @@ class RetrievalMethod(Method):
     def prepare(self, data: RetrievalData) -> None:
         """Called first, with the training split, or with the test gallery when nothing is trained."""
 
+    def read_pictures(self, trunk: Tensor) -> tuple[Tensor, Tensor]:
+        """With `Needs(trunk=True)`: the trunk's (B, L, w) states to vectors for `embed_items`, and to patch states."""
+        raise NotImplementedError(f"{type(self).__name__} asks for the trunk but does not define read_pictures")
+
+    def write_top(self, branch: str | None) -> None:
+        """Put the weights of `read_pictures` into the tower's own top, so that the plain model can be exported."""
+        raise UsageError(f"{type(self).__name__} does not fit a transformers model. Use --format torch.")
+
     def embed_texts(self, texts: Features) -> Features:
         return texts
 
@@ -81,6 +100,14 @@ class RetrievalMethod(Method):
     def rerank(self, texts: Features, items: Items, pairs: Tensor, first_stage: Tensor) -> Tensor:
         """New (P,) scores for (P, 2) pairs of a text row and an item row, if the options' `needs` ask for it."""
         raise NotImplementedError(f"{type(self).__name__} asks for re-ranking but does not define rerank")
+
+    def parts(self, items: Items) -> dict[str, Items]:
+        """Other embeddings of the same items by name, such as each branch alone. Their recall is tabled by kind."""
+        return {}
+
+    def diagnose(self, items: Items) -> dict[str, float]:
+        """Numbers to store with the run, given the embedded test items."""
+        return {}
 
     @staticmethod
     def unpack(items: Items) -> tuple[list[Tensor], Tensor]:

@@ -20,6 +20,12 @@ class RetrievalOptions(Options):
     resize: Literal["backbone", "crop", "squash"] = Field("backbone", description="backbone (its own), crop or squash")
     audio_windows: int = Field(1, ge=1, le=64, description="stretches of sound a clip, as long as the encoder takes")
     max_seconds: float | None = Field(None, gt=0, description="use only the start of each clip")
+    long_texts: Literal["cut", "mean"] = Field(
+        "cut", description="for a text that the encoder cannot hold: cut it, or take the mean of its pieces"
+    )
+    train: Place | None = Field(
+        None, description="other training pictures: a JSON Lines file, WebDataset shards, or a hub repository of them"
+    )
     captions: Literal["all", "first"] = Field("all", description="all or first: which test captions are queries")
     gallery: Literal["full", "audio-only-subset"] = Field(
         "full", description="full, or audio-only-subset for only the test clips with sound"
@@ -51,13 +57,16 @@ class RetrievalOptions(Options):
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(self.frames, self.frame_rule, self.resize, self.audio_windows, self.max_seconds)
+        return Sampling(
+            self.frames, self.frame_rule, self.resize, self.audio_windows, self.max_seconds, long_texts=self.long_texts
+        )
 
 
 class DatasetOptions(RetrievalOptions):
     annotations: Place | None = Field(None, description="the folder of the splits, or one file that lists test items")
     videos: Place | None = Field(None, description="the folder of video files, if it is not found by its name")
     audios: Place | None = Field(None, description="the folder of sound files; without one, the videos' own tracks")
+    images: Place | None = Field(None, description="the folder of pictures; by default any below the dataset's")
     hub: Place | None = Field(None, description="another hub copy: owner/name, owner/name@revision, or its folder")
 
 
@@ -69,3 +78,9 @@ class DemoOptions(RetrievalOptions):
     train_items: int = Field(640, ge=2, le=1000, description="generated training clips")
     val_items: int = Field(100, ge=2, le=200, description="generated validation clips")
     test_items: int = Field(200, ge=1, le=300, description="generated test clips")
+
+
+class CaptionsDemoOptions(RetrievalOptions):
+    train_items: int = Field(1000, ge=2, le=50_000, description="generated training scenes")
+    val_items: int = Field(100, ge=2, le=5000, description="generated validation scenes")
+    test_items: int = Field(200, ge=1, le=5000, description="generated test scenes")

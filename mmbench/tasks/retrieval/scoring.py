@@ -39,11 +39,11 @@ def rank_split(
     if split.classification:
         text_rows = text_labels = torch.arange(len(split.texts), device=runtime.device)
         item_labels = pair_texts[pair_items.argsort()]
-        scores = _score_matrix(method, texts, items, text_rows, len(split.items))
+        scores = score_matrix(method, texts, items, text_rows, len(split.items))
         ranks = {"items": rank_matrix(scores.T.contiguous(), item_labels)[0]}
     else:
         text_rows, text_labels, item_labels = pair_texts, pair_items, item_rows
-        scores = _score_matrix(method, texts, items, text_rows, len(split.items))
+        scores = score_matrix(method, texts, items, text_rows, len(split.items))
         ranks = dict(zip(("texts", "items"), rank_matrix(scores, text_labels), strict=True))
     winners = scores.argmax(dim=0 if split.classification else 1)
     if not rerank:
@@ -94,7 +94,7 @@ def _hits(rank: Tensor, cutoff: int) -> np.ndarray:
     return (rank <= cutoff).cpu().numpy() * 100.0
 
 
-def _score_matrix(method: RetrievalMethod, texts: Features, items: Items, text_rows: Tensor, count: int) -> Tensor:
+def score_matrix(method: RetrievalMethod, texts: Features, items: Items, text_rows: Tensor, count: int) -> Tensor:
     """A row for each of the ascending `text_rows`. Equal texts are scored once, so they tie exactly."""
     scores = None
     step = max(1, _BLOCK_PAIRS // count)

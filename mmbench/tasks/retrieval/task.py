@@ -2,28 +2,29 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mmbench.backbones.resolve import Backbone
 from mmbench.engine.interfaces import Budget, Conditions, Session, Task
+from mmbench.engine.origin import Origin
 from mmbench.errors import NotApplicable, UsageError, some_of, unknown
 from mmbench.leaderboard.records import Protocol
-from mmbench.media.sources import TOWER_OF
+from mmbench.media.sources import TOWER_OF, Kind
 from mmbench.options import Needs, Tuning
 from mmbench.specs import TaskSpec
-from mmbench.storage.hashing import digest
-from mmbench.tasks.retrieval.corpus import Corpus, Item, Split, shuffled
+from mmbench.storage.hashing import among, digest, marks_of
+from mmbench.tasks.captions import numbered
+from mmbench.tasks.retrieval.corpus import Corpus, Item, Split
 from mmbench.tasks.retrieval.inspection import fingerprint, inspected, with_digests
 from mmbench.tasks.retrieval.options import RetrievalOptions
+from mmbench.tasks.retrieval.overlap import copies_of_training, item_hashes
+from mmbench.tasks.retrieval.partition import Partition
 from mmbench.tasks.retrieval.standard import deviations
 from mmbench.tasks.splits import SPLITS
-
-# The score matrix of a split is held in float32: 16 GB at this size.
-MAX_PAIRS = 4_000_000_000
-_HELD_OUT_SHARE, _HELD_OUT_MOST = 0.1, 500
 
 
 class RetrievalTask(Task):
@@ -33,10 +34,11 @@ class RetrievalTask(Task):
         self.corpus = self.read(data)
         self.kinds = self.corpus.kinds
         self.splits: dict[str, Split] = {}  # those that runs will read; `protocol` fills it
-        self._items = {split: shuffled(items) for split, items in self.corpus.splits.items() if items}
-        self._check_splits()
-        self._held_out = self._choose_training()
-        self._partial = self._choose_test()
+        self._partition = Partition(self.corpus, options, limit, self.note)
+        self._items, self.stream = self._partition.items, self._partition.stream
+        self._offered: dict[str, list[Item]] = {}  # every split with its files' hashes; `protocol` fills it
+        if "train" not in self._items:
+            self.note(f"Running zero-shot: {self.untrainable}.")
 
     @abstractmethod
     def read(self, data: Path | None) -> Corpus: ...
@@ -71,30 +73,92 @@ class RetrievalTask(Task):
                 )
         if tuning == "zero-shot" and not backbone.main.pretrained:
             self.note(f"{backbone.main.name} has no pretrained weights, so without training it scores at chance.")
-        preprocessing = {k: v for name in names for k, v in self.options.sampling.relevant_to(self.kinds[name]).items()}
+        preprocessing = self._preprocessing(names)
         if tuning != "zero-shot":
             preprocessing["views"] = self.options.views or (1 if tuning == "heads" else "fresh")
-        return towers, {key: value for key, value in preprocessing.items() if value is not None}
+        return towers, preprocessing
+
+    def inputs_of(self, origin: Origin, backbone: Backbone) -> tuple[dict[str, str], dict[str, Any]]:
+        theirs = origin.shape["towers"]
+        # One modality may go by another name here, such as video for what was trained on pictures.
+        names = self._named_modalities or (list(self.kinds)[:1] if len(theirs) == 1 else list(theirs))
+        towers = {name: TOWER_OF[self.kinds[name]] for name in names if name in self.kinds}
+        if list(towers.values()) != list(theirs.values()) or (len(theirs) > 1 and list(towers) != list(theirs)):
+            raise UsageError(
+                f"{origin.method} was trained on {' and '.join(theirs)}, but would get "
+                f"{' and '.join(towers) or 'none'} here. This task has {', '.join(self.kinds)}; see task.modalities."
+            )
+        return towers, self._preprocessing(names)
+
+    def meet(self, method: str, needs: Needs, modalities: Sequence[str], tuning: Tuning) -> dict[str, Any]:
+        if needs.trunk and [self.kinds[name] for name in modalities] != ["image"]:
+            raise NotApplicable(
+                f"{method} reads one still picture an item, but would get {' and '.join(modalities)}. "
+                "Choose a task with pictures, or one modality with task.modalities."
+            )
+        if needs.captions == "any" or tuning == "zero-shot":
+            return {}
+        train = self._items["train"]
+        if (
+            needs.captions == "all"
+            and len(sizes := self.stream.sizes if self.stream else {len(i.captions) for i in train}) > 1
+        ):
+            raise NotApplicable(
+                f"{method} needs equally many captions for each training picture, but they have {min(sizes)} to "
+                f"{max(sizes)}. `mmbench caption` writes such a set."
+            )
+        if "train" not in self._partition.caption_kinds:
+            if len(train[0].captions) > 1:
+                self.note("The training captions have no kinds, so which branch a caption goes to is arbitrary.")
+            return {}
+        # The protocol does not see the order of an item's captions, which for this method decides their kinds.
+        return {} if self.stream else {"caption_order": digest([item.captions for item in train])[:8]}
+
+    def caption_kinds(self, needs: Needs) -> Sequence[str]:
+        """The names of the training captions' places, for a method that tells them apart."""
+        if needs.captions == "any" or "train" not in self._items:
+            return numbered(1)
+        kinds = self._partition.caption_kinds.get("train")
+        return kinds.names if kinds else numbered(len(self._items["train"][0].captions))
+
+    def keepsake(self, conditions: Conditions, needs: Needs) -> tuple[dict[str, Any], np.ndarray]:
+        towers = {name: TOWER_OF[self.kinds[name]] for name in conditions.modalities}
+        marks = np.union1d(self._marks("train"), self._marks("val"))
+        return {"towers": towers, "caption_kinds": list(self.caption_kinds(needs))}, marks
+
+    def test_hashes(self) -> list[tuple[str, str]]:
+        return self._hashes("test")
 
     def protocol(self, conditions: Sequence[Conditions]) -> Protocol:
         everything = {name for each in conditions for name in each.modalities}
-        kept = {}
+        kept, kinds = self._offered, self._partition.caption_kinds
         for split, items in self._items.items():
             modalities = {name for each in conditions if split in self.splits_read(each) for name in each.modalities}
             kept[split] = with_digests(self._without_skipped(split, items, everything))
             if modalities:
-                self.splits[split] = Split(self._checked(split, kept[split], modalities), self.corpus.classes)
-        self._check_overlap(kept)
+                checked = self._checked(split, kept[split], modalities)
+                self.splits[split] = Split(checked, self.corpus.classes, kinds[split].names if split in kinds else ())
+        self._check_overlap()
         test = self.splits["test"]
         queries = len(test.pairs)
         counts = {"classes": len(test.texts)} if test.classification else {"queries": queries}
         counts["test items"] = len(test.items)
         identity: dict[str, Any] = {split: fingerprint(items) for split, items in kept.items()}
+        if self.stream:
+            identity["train"] = self.stream.fingerprint
         if self.budget:
-            counts |= {"training items": len(kept["train"]), "validation items": len(kept["val"])}
+            trained = self.stream.count if self.stream else len(kept["train"])
+            counts |= {"training items": trained, "validation items": len(kept["val"])}
             identity["budget"] = self.budget.as_dict()
         if test.classification:
             identity |= {"classes": digest(test.texts), "template": self.options.template}
+        found = deviations(self.spec.record, kept["test"], queries, counts) if self.spec.record else []
+        found += ["other training data than the task's own"] * bool(self.options.train)
+        found += [
+            f"{split} captions are model-generated, by {', '.join(own.models)}"
+            for split, own in kinds.items()
+            if own.models
+        ]
         return Protocol(
             task=self.spec.name,
             family=self.spec.family,
@@ -104,10 +168,10 @@ class RetrievalTask(Task):
             n=queries,
             counts=counts,
             synthetic=self.spec.synthetic,
-            partial=self._partial,
-            deviations=deviations(self.spec.record, kept["test"], queries, counts) if self.spec.record else [],
+            partial=self._partition.partial,
+            deviations=found,
             examples=test.examples(),
-            held_out=[item.id for item in kept["val"]] if self._held_out else [],
+            held_out=[item.id for item in kept["val"]] if self._partition.held_out else [],
         )
 
     def session(self, runtime: Any, backbone: Backbone, wanted: Sequence[tuple[Conditions, Needs]]) -> Session:
@@ -118,53 +182,9 @@ class RetrievalTask(Task):
     def splits_read(self, conditions: Conditions) -> list[str]:
         return ["test"] if conditions.tuning == "zero-shot" else list(SPLITS)
 
-    def _check_splits(self) -> None:
-        if "test" not in self._items:
-            raise UsageError("The test list is empty.")
-        seen: dict[str, str] = {}
-        for split in SPLITS:
-            ids = [item.id for item in self._items.get(split, ())]
-            if both := [name for name in ids if name in seen]:
-                raise UsageError(f"These items are in both {seen[both[0]]} and {split}: {some_of(sorted(both))}.")
-            seen |= dict.fromkeys(ids, split)
-
-    def _choose_training(self) -> bool:
-        """Return whether validation items had to be taken from the training split."""
-        train = self._items.get("train")
-        if train is None:
-            self._items.pop("val", None)
-            self.note(f"Running zero-shot: {self.untrainable}.")
-            return False
-        if "val" in self._items:
-            return False
-        if len(train) < 4:
-            raise UsageError(f"{len(train)} training items are too few: it takes 2 to train on and 2 to validate.")
-        count = min(_HELD_OUT_MOST, max(2, round(len(train) * _HELD_OUT_SHARE)))
-        self._items |= {"val": train[:count], "train": train[count:]}
-        self.note(f"There is no validation split, so {count:,} of the {len(train):,} training items are held out.")
-        return True
-
-    def _choose_test(self) -> bool:
-        """Return whether `--limit` left items out."""
-        test = self._items["test"]
-        if self.options.captions == "first":
-            test = [replace(item, captions=item.captions[:1]) for item in test]
-        if self.options.gallery == "audio-only-subset":
-            # An item whose sound is broken stays, so that it is reported like any other fault.
-            heard = [bool(item.sources or item.faults) for item in inspected(test, ["audio"])]
-            if not any(heard):
-                raise UsageError("task.gallery=audio-only-subset leaves nothing: no test item has sound.")
-            self.note(f"Keeping the {sum(heard):,} of {len(test):,} test items that have sound.")
-            test = [item for item, keep in zip(test, heard, strict=True) if keep]
-        self._items["test"] = test[: self.limit]
-        for split, items in self._items.items():
-            texts = len(self.corpus.classes) or sum(len(item.captions) for item in items)
-            if split != "train" and texts * len(items) > MAX_PAIRS:
-                raise UsageError(
-                    f"The {split} split has {texts:,} texts and {len(items):,} items, but at most {MAX_PAIRS:,} pairs "
-                    "can be ranked. Use a smaller split, or --limit."
-                )
-        return len(self._items["test"]) < len(test)
+    def _preprocessing(self, modalities: Sequence[str]) -> dict[str, Any]:
+        kinds: list[Kind] = [*(self.kinds[name] for name in modalities), "text"]
+        return {k: v for kind in kinds for k, v in self.options.sampling.relevant_to(kind).items() if v is not None}
 
     @cached_property
     def _named_modalities(self) -> list[str]:
@@ -176,7 +196,7 @@ class RetrievalTask(Task):
     def _default_modalities(self, backbone: Backbone, tuning: Tuning) -> list[str]:
         """With training, all that the data has. Without, the first that pre-training aligned with text."""
         target, *others = self.kinds
-        if tuning != "zero-shot":
+        if tuning != "zero-shot" and not self.options.train:
             found = {name: [split for split in ("train", "test") if self._found(name, split)] for name in others}
             for name, splits in found.items():
                 if len(splits) == 1:
@@ -225,13 +245,21 @@ class RetrievalTask(Task):
                 self.note(f"{lacking:,} of {len(items):,} test items have no {name}; they stay, with it masked.")
         return items
 
-    def _check_overlap(self, splits: dict[str, list[Item]]) -> None:
-        """One file on both sides is a leak. Equal copies are only reported: published splits have some."""
-        target = next(iter(self.kinds))
-        learned = [s for split in ("train", "val") for item in splits.get(split, ()) if (s := item.sources.get(target))]
-        paths, contents = {source.path for source in learned}, {source.digest for source in learned}
-        tested = {item.id: source for item in splits["test"] if (source := item.sources.get(target))}
-        if leaked := sorted(name for name, source in tested.items() if source.path in paths):
-            raise UsageError(f"The {target} files of these test items are also trained on: {some_of(leaked)}.")
-        if copies := sorted(name for name, source in tested.items() if source.digest in contents):
+    def _hashes(self, split: str) -> list[tuple[str, str]]:
+        id_space = self.spec.record and (self.spec.record.id_space or self.spec.name)
+        return item_hashes(self._offered[split], next(iter(self.kinds)), id_space)
+
+    def _marks(self, split: str) -> np.ndarray:
+        if self.stream and split == "train":
+            return self.stream.marks
+        return marks_of(each for _, each in self._hashes(split))
+
+    def _check_overlap(self) -> None:
+        """Equal copies in a task's own splits are only reported, since published splits have some."""
+        for split in ["test"] + ["val"] * (not self._partition.held_out) if self.options.train else ():
+            if seen := among(self._hashes(split), self._marks("train")):
+                raise UsageError(
+                    f"task.train holds {len(seen):,} of the {split} pictures: {some_of(seen, 5)}. Take them out of it."
+                )
+        if copies := copies_of_training(self._offered, next(iter(self.kinds))):
             self.note(f"{len(copies):,} test items are byte for byte equal to training items: {some_of(copies, 5)}.")

@@ -1,0 +1,45 @@
+"""Loading a transformers model from a folder: quietly, whole, and with an error that names the folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from mmbench.errors import UsageError, some_of
+
+
+def whole_model(model_class: Any, folder: Path, dtype: torch.dtype, **arguments: Any) -> Any:
+    model, report = model_class.from_pretrained(folder, dtype=dtype, output_loading_info=True, **arguments)
+    if report["missing_keys"]:
+        raise ValueError(f"these weights are absent and would be random: {some_of(sorted(report['missing_keys']), 3)}")
+    return model
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(folder: Path) -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except (OSError, ValueError, TypeError, RuntimeError, ImportError, SafetensorError) as error:
+        raise UsageError(
+            f"Cannot load the model in {folder}: {str(error).strip()[:300]}\n"
+            "The folder needs what `save_pretrained` writes for both the model and its processor."
+        ) from error

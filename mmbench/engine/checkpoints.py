@@ -1,0 +1,154 @@
+"""`--checkpoint`: from files, or from a name in the database, to the weights of each chosen method."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmbench.backbones.resolve import FROM_SCRATCH, Backbone
+from mmbench.engine.choices import Choice, MethodLike, choose
+from mmbench.engine.origin import Kept, Origin
+from mmbench.errors import UsageError, some_of
+from mmbench.leaderboard.store import Store
+from mmbench.options import BackboneOptions, MethodOptions
+from mmbench.registry import Registry
+from mmbench.specs import BackboneSpec
+from mmbench.storage.hashing import digest
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A method with the weights of its seeds."""
+
+    choice: Choice
+    options: MethodOptions
+    seeds: Mapping[int, Kept]
+
+    @property
+    def origin(self) -> Origin:
+        return next(iter(self.seeds.values())).origin
+
+
+@dataclass(frozen=True)
+class Wanted:
+    references: Sequence[str | Path]
+    database: Path
+    methods: Sequence[MethodLike] = ()
+    with_arms: bool = False
+    settings: Mapping[str, Any] | None = None  # of the method
+    seeds: Sequence[int] | None = None  # None for all that there are
+    backbone: str | Path | None = None
+    backbone_settings: Mapping[str, Any] | None = None
+
+
+def find_trained(wanted: Wanted, plugins: Registry) -> tuple[list[Trained], Backbone, list[str]]:
+    """The methods, the backbone that they were trained on, and notes on arms that have no weights."""
+    found = list(dict.fromkeys(kept for reference in wanted.references for kept in _paths(reference, wanted)))
+    candidates = [Kept.read(path) for path in found]
+    names = list(dict.fromkeys(kept.origin.method for kept in candidates))
+    if not wanted.methods and len(names) > 1:
+        raise UsageError(f"That checkpoint has several methods. Name one with --method: {', '.join(names)}.")
+    named = None
+    if wanted.backbone is not None:
+        named = _backbone(candidates[-1].origin, wanted, plugins).main.name.removesuffix(FROM_SCRATCH)
+    trained, notes = [], []
+    for choice in choose(wanted.methods or names, candidates[0].origin.family, plugins, wanted.with_arms):
+        own = [kept for kept in candidates if kept.origin.method == choice.trained_as]
+        if own:
+            # A model's folder may have been renamed since, and then its hash alone decides.
+            own = [kept for kept in own if kept.origin.backbone.removesuffix(FROM_SCRATCH) == named] or own
+            trained.append(_select(choice, own, wanted))
+        elif choice.optional:
+            notes.append(f"Left out: the checkpoint has no {choice.name}.")
+        else:
+            raise UsageError(f"The checkpoint has no weights of {choice.name}, only of {', '.join(names)}.")
+    backbone = _backbone(trained[0].origin, wanted, plugins)
+    for each in trained:
+        others = {tower: backbone.provider(tower).revision for tower in each.origin.encoders}
+        if each.origin.revision != backbone.main.revision or any(
+            others[tower] != encoder["revision"] for tower, encoder in each.origin.encoders.items()
+        ):
+            raise UsageError(
+                f"{each.choice.name} was trained on {each.origin.backbone} with the hash {each.origin.revision}, and "
+                f"{backbone.main.name} or an encoder beside it differs. Give those very models with --backbone."
+            )
+    return trained, backbone, notes
+
+
+def _paths(reference: str | Path, wanted: Wanted) -> Iterator[Path]:
+    """A file, or the weights of the runs that a task, a protocol or the start of an entry's key names. Oldest first."""
+    name = str(reference)
+    if isinstance(reference, Path) or name.endswith(".safetensors") or Path(name).expanduser().is_file():
+        yield Path(name).expanduser()
+        return
+    if not wanted.database.is_file():
+        raise UsageError(f"--checkpoint {name} is no file, and there is no database at {wanted.database}. See --db.")
+    store, paths, tasks = Store(wanted.database), [], set()
+    for protocol in store.protocols():
+        for entry in store.entries(protocol):
+            if entry.conditions["tuning"] == "zero-shot":
+                continue
+            tasks.add(protocol.task)
+            if name in (protocol.task, protocol.key) or (
+                re.fullmatch("[0-9a-f]{6,}", name) and entry.key.startswith(name)
+            ):
+                paths += [store.weights_folder / run.details["training"]["weights"] for run in store.runs(entry)]
+    if not paths:
+        raise UsageError(
+            f"--checkpoint {name} is no file, and nothing in {wanted.database} was trained under that task, protocol "
+            f"or entry. Tasks with trained runs: {some_of(sorted(tasks)) or 'none'}."
+        )
+    # Weights that were deleted, or that an old version wrote, must not stand in the way of the others.
+    yield from [path for path in paths if _readable(path)] or paths
+
+
+def _readable(path: Path) -> bool:
+    try:
+        return bool(Kept.read(path))
+    except UsageError:
+        return False
+
+
+def _select(choice: Choice, candidates: Sequence[Kept], wanted: Wanted) -> Trained:
+    """The training that the user's settings describe. Of several that differ only in their code, the newest."""
+    spec, asked = choice.spec, choice.options(wanted.settings or {})
+    given = {key: value for key, value in asked.model_dump(mode="json").items() if key in asked.model_fields_set}
+    training = {key: value for key, value in given.items() if key not in spec.test_time and value not in (None, "auto")}
+    groups: dict[str, dict[int, Kept]] = defaultdict(dict)
+    for kept in candidates:
+        if all(kept.origin.options.get(key) == value for key, value in training.items()):
+            groups[digest(kept.origin.protocol, kept.origin.training, kept.origin.options)][kept.origin.seed] = kept
+    if not groups:
+        settings = ", ".join(f"method.{key}={value}" for key, value in training.items())
+        raise UsageError(f"The checkpoint has no {choice.name} that was trained with {settings}.")
+    origins = {key: next(iter(seeds.values())).origin for key, seeds in groups.items()}
+    plain = {key: origin for key, origin in origins.items() if set(origin.changed) <= set(training)} or origins
+    newest = {_described(origin): key for key, origin in plain.items()}
+    if len(newest) > 1:
+        listing = some_of(newest, separator="\n  ")
+        raise UsageError(
+            f"The checkpoint has several trainings of {choice.name}:\n  {listing}\n"
+            "Choose by its protocol or entry in --checkpoint, or by --backbone or --set."
+        )
+    seeds, origin = groups[key := next(iter(newest.values()))], origins[key]
+    if absent := set(wanted.seeds or ()) - set(seeds):
+        raise UsageError(f"The checkpoint of {choice.name} has the seeds {sorted(seeds)}, and no {min(absent)}.")
+    options = spec.options.parse("method", origin.options | {key: given[key] for key in spec.test_time if key in given})
+    return Trained(choice, options, {seed: seeds[seed] for seed in sorted(wanted.seeds or seeds)})
+
+
+def _described(origin: Origin) -> str:
+    settings = {"tuning": origin.tuning} | origin.inputs | {key: origin.options.get(key) for key in origin.changed}
+    return f"{origin.protocol} with {origin.backbone}: {', '.join(f'{key}={value}' for key, value in settings.items())}"
+
+
+def _backbone(origin: Origin, wanted: Wanted, plugins: Registry) -> Backbone:
+    settings = {tower: encoder["backbone"] for tower, encoder in origin.encoders.items()}
+    settings["pretrained"] = str(not origin.backbone.endswith(FROM_SCRATCH))
+    options = BackboneOptions.parse("backbone", settings | dict(wanted.backbone_settings or {}))
+    specs, name = plugins.all(BackboneSpec), origin.backbone.removesuffix(FROM_SCRATCH)
+    if wanted.backbone is None and origin.local:
+        raise UsageError(f"The checkpoint was trained on a model in a folder called {name}. Give it with --backbone.")
+    return Backbone(str(wanted.backbone or name), options, specs)

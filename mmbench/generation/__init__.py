@@ -1,0 +1,1 @@
+"""Text from a vision-language model, local or served, for the data pipelines of plugins."""

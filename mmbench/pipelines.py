@@ -1,0 +1,35 @@
+"""What a plugin's data pipeline builds on: generated text, the pictures to write it about, and progress.
+
+Importing it imports no torch.
+"""
+
+from mmbench.console import note, progress
+from mmbench.generation.asking import Inquiry, ask
+from mmbench.generation.command import generation_options
+from mmbench.generation.journal import Journal
+from mmbench.generation.model import Answer, GenerationOptions, LanguageModel, Question, language_model
+from mmbench.storage.atomic import replacing
+from mmbench.tasks.retrieval.picture_sets import Picture, list_pictures, with_digests
+from mmbench.tasks.shards import Sample, find_shards, read_shard, write_shard
+
+__all__ = [
+    "Answer",
+    "GenerationOptions",
+    "Inquiry",
+    "Journal",
+    "LanguageModel",
+    "Picture",
+    "Question",
+    "Sample",
+    "ask",
+    "find_shards",
+    "generation_options",
+    "language_model",
+    "list_pictures",
+    "note",
+    "progress",
+    "read_shard",
+    "replacing",
+    "with_digests",
+    "write_shard",
+]

@@ -1,0 +1,1 @@
+"""`mmbench caption`: several kinds of caption for each picture."""
