@@ -88,7 +88,7 @@ class TrainingOptions(LoopOptions):
     lr: float | None = Field(None, gt=0, description="rate of the method's weights: 1e-4, or 2e-3 from scratch")
     encoder_lr: float | None = Field(None, gt=0, description="rate of the towers: lr, or 1e-5 for full fine-tuning")
     weight_decay: float = Field(0.01, ge=0, description="AdamW's decay, on matrices only")
-    warmup: float = Field(0.1, ge=0, lt=1, description="share of steps with a rising rate; it then falls linearly")
+    warmup: float = Field(0.1, ge=0, lt=1, description="share of steps with a rising rate; it then falls to zero")
     lora_rank: int = Field(8, ge=1, le=1024, description="rank of the adapters on query and value projections")
 
     def resolved(self, tuning: Tuning, pretrained: bool) -> Self:

@@ -1,5 +1,6 @@
 """The base of every method. It holds a model and a loss, and no device, process, checkpoint or metric code."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ class Method(nn.Module):
     training_options: ClassVar[type[LoopOptions]] = TrainingOptions  # for a class that comes without a spec
     betas: ClassVar[tuple[float, float]] = (0.9, 0.98)
     decays: ClassVar[bool] = True  # whether the default schedule falls to zero over the budget
+    cosine: ClassVar[bool] = False  # whether it does so along a cosine, and not a line
 
     def __init__(self, options: Any) -> None:
         super().__init__()
@@ -29,7 +31,7 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def optimizer(self, tower_parameters: Sequence[nn.Parameter], steps: int) -> tuple[Optimizer, LRScheduler]:
-        """AdamW with a linear warm-up and decay. The schedule is stepped after every batch."""
+        """AdamW with a linear warm-up, and then a decay. The schedule is stepped after every batch."""
         options = self.options
         groups = [
             {"params": chosen, "lr": rate, "weight_decay": options.weight_decay if matrices else 0.0}
@@ -41,7 +43,8 @@ class Method(nn.Module):
         rising = round(options.warmup * steps)
 
         def factor(step: int) -> float:
-            return min((step + 1) / (rising + 1), (steps - step) / max(1, steps - rising) if self.decays else 1)
+            left = (steps - step) / max(1, steps - rising) if self.decays else 1
+            return min((step + 1) / (rising + 1), math.sin(math.pi / 2 * min(1, left)) ** 2 if self.cosine else left)
 
         return optimizer, LambdaLR(optimizer, factor)
 

@@ -5,7 +5,7 @@ A picture has H embeddings, its branches, and M captions of different kinds. Kin
 Departures from the paper, each explained in docs/holistic.md:
 - Pictures that share a caption are not each other's negatives.
 - On a pretrained backbone the branches start as noisy copies. The paper trains from scratch only.
-- A class token and its position code are one parameter, and the schedule is the family's linear one.
+- A class token and its position code are one parameter.
 """
 
 from functools import partial
@@ -24,6 +24,7 @@ from mmbench_holistic.options import HolisticOptions
 
 class Holistic(RetrievalMethod):
     options: HolisticOptions
+    cosine = True
 
     def __init__(self, options: HolisticOptions, context: RetrievalContext) -> None:
         super().__init__(options, context)
