@@ -29,7 +29,6 @@ test: setup
 # Only clip_benchmark's metrics and MMSA's MulT are used, and those need none of their other dependencies.
 bench: setup
 	$(BIN)/python -m pip install --quiet --no-deps clip-benchmark==1.6.2 MMSA==2.2.1
-	$(BIN)/python -m pip install --quiet matplotlib
 	$(BIN)/python ci/bench_volume.py
 	$(BIN)/python ci/bench_recall.py
 	$(BIN)/python ci/bench_attention.py

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from measuring import measure, verdict
-from mmbench.pipelines import Answer, list_pictures
-from mmbench_holistic.captioning.api import DEFAULT_MODEL, caption
+from mmbench.pipelines import DEFAULT_MODEL, Answer, list_pictures
+from mmbench_holistic.captioning.api import caption
 from mmbench_holistic.captioning.kinds import KINDS
 
 

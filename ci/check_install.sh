@@ -25,6 +25,10 @@ assert len(r) == 2 and min(r) > 10, r  # chance is 0.5' "$1.json"
         --set task.train_items=64 --set task.test_items=16 --db "$1.db" >/dev/null
     "$1/bin/mmbench" eval --method gapl --method promptsrc --task demo-base-to-novel --seeds 0 --set task.epochs=1 \
         --limit 16 --db "$1.db" >/dev/null
+    "$1/bin/mmbench" eval --method holistic --task demo-captions --seeds 0 --set task.epochs=1 --set task.train_items=20 \
+        --set task.test_items=10 --db "$1.db" >/dev/null
+    "$1/bin/mmbench" eval --method mach-jepa --task demo-grounding --seeds 0 --set task.epochs=1 --set task.train_items=20 \
+        --set task.test_items=4 --db "$1.db" >/dev/null
     echo "The install from $2 trains and scores."
 }
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mmbench.backbones.towers import TextTower as TextTower
     from mmbench.engine.api import ablate as ablate
     from mmbench.engine.api import evaluate as evaluate
+    from mmbench.engine.api import results as results
     from mmbench.errors import MMBenchError as MMBenchError
     from mmbench.errors import UsageError as UsageError
     from mmbench.hookspecs import hookimpl as hookimpl
@@ -44,6 +45,11 @@ if TYPE_CHECKING:
     from mmbench.tasks.fusion.method_options import FusionOptions as FusionOptions
     from mmbench.tasks.fusion.stream import Stream as Stream
     from mmbench.tasks.fusion.stream import Streams as Streams
+    from mmbench.tasks.grounding.inputs import Expressions as Expressions
+    from mmbench.tasks.grounding.inputs import Pictures as Pictures
+    from mmbench.tasks.grounding.method import GroundingBatch as GroundingBatch
+    from mmbench.tasks.grounding.method import GroundingContext as GroundingContext
+    from mmbench.tasks.grounding.method import GroundingMethod as GroundingMethod
     from mmbench.tasks.retrieval.method import Items as Items
     from mmbench.tasks.retrieval.method import RetrievalBatch as RetrievalBatch
     from mmbench.tasks.retrieval.method import RetrievalContext as RetrievalContext
@@ -55,7 +61,7 @@ _EXPORTS = {
     "backbones.texts": ["encode_texts"],
     "backbones.tops": ["AttentionTop", "ClassTokenTop"],
     "backbones.towers": ["AudioTower", "ImageTower", "TextTower"],
-    "engine.api": ["ablate", "evaluate"],
+    "engine.api": ["ablate", "evaluate", "results"],
     "errors": ["MMBenchError", "UsageError"],
     "hookspecs": ["hookimpl"],
     "options": ["FitOptions", "MethodOptions", "Needs", "Template", "TrainingOptions"],
@@ -67,6 +73,8 @@ _EXPORTS = {
     "tasks.fusion.method": ["FusionBatch", "FusionContext", "FusionData", "FusionInputs", "FusionMethod"],
     "tasks.fusion.method_options": ["CrossmodalOptions", "FusionOptions"],
     "tasks.fusion.stream": ["Stream", "Streams"],
+    "tasks.grounding.inputs": ["Expressions", "Pictures"],
+    "tasks.grounding.method": ["GroundingBatch", "GroundingContext", "GroundingMethod"],
     "tasks.retrieval.method": ["Items", "RetrievalBatch", "RetrievalContext", "RetrievalData", "RetrievalMethod"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

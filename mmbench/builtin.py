@@ -7,11 +7,13 @@ from mmbench.hookspecs import hookimpl
 from mmbench.specs import BackboneSpec, CommandSpec, TaskSpec
 from mmbench.tasks.base_to_novel.catalogue import TASKS as BASE_TO_NOVEL_TASKS
 from mmbench.tasks.fusion.catalogue import TASKS as FUSION_TASKS
+from mmbench.tasks.grounding.catalogue import TASKS as GROUNDING_TASKS
 from mmbench.tasks.retrieval.catalogue import TASKS as RETRIEVAL_TASKS
 
 _COMMANDS = {
     "eval": "Train and score methods on a task.",
     "ablate": "Run a method beside all its controls.",
+    "draw-boxes": "Draw a grounding run's true and predicted boxes, worst first.",
     "export-encoder": "Write a trained picture encoder for use elsewhere.",
     "leaderboard": "Print the stored results.",
     "list": "List methods, tasks and backbones, or one's options.",
@@ -21,7 +23,7 @@ _COMMANDS = {
 
 @hookimpl
 def mmbench_tasks() -> Iterable[TaskSpec]:
-    return *RETRIEVAL_TASKS, *BASE_TO_NOVEL_TASKS, *FUSION_TASKS
+    return *RETRIEVAL_TASKS, *GROUNDING_TASKS, *BASE_TO_NOVEL_TASKS, *FUSION_TASKS
 
 
 @hookimpl

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -9,12 +10,20 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from mmbench.errors import UsageError, unknown
 
 Tuning = Literal["zero-shot", "heads", "prompts", "lora", "full"]
+TRAINABLE = ("lora", "full")  # the modes in which the towers train
 
 
 def _has_place(template: str) -> str:
     if "{}" not in template:
         raise ValueError("it needs {} where the class name goes")
     return template
+
+
+def listed(value: Any) -> Any:
+    """For an option that holds several names: the command line gives them with commas between."""
+    if isinstance(value, str):
+        return [each.strip() for each in value.split(",") if each.strip()]
+    return [value] if isinstance(value, PurePath) else value
 
 
 Template = Annotated[str, AfterValidator(_has_place)]
@@ -53,6 +62,12 @@ class Needs:
     pixels: bool = False  # True if it prompts the image tower, and so needs no frozen features of test pictures
     captions: Literal["any", "first", "all"] = "any"  # of an item in a training step: one at random, or by kind
     trunk: bool = False  # True if its `read_pictures` takes the place of the picture tower's top
+    maps: bool = False  # the picture tower's feature maps, with the state of every token of a text
+    crops: bool = False  # True if it compares the backbone's vectors of crops with those of texts
+    # The open-vocabulary detector; with "candidates", only where the protocol offers no true boxes.
+    detector: Literal["never", "candidates", "always"] = "never"
+    backbone: bool = True  # False if it reads none of the backbone's features
+    random: bool = False  # True if its answers depend on the seed although it trains nothing
 
 
 class MethodOptions(Options):
@@ -103,4 +118,5 @@ class BackboneOptions(Options):
     )
     pretrained: bool = Field(True, description="false takes only the architecture of CLIP or SigLIP, to train it anew")
     image: str | None = Field(None, description="another model for pictures and video: name, hub id or folder")
+    detector: str | None = Field(None, description="another OWL-ViT for grounding baselines: hub id or folder")
     audio: str | None = Field(None, description="another model for sound; whisper if the backbone cannot hear")

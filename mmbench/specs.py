@@ -81,6 +81,9 @@ class BackboneSpec(Spec):
     default_model: str | None = None  # the hub id that the bare name stands for
     trains_itself: bool = False  # whether its loader pre-trains it on generated data, in place of reading files
     from_scratch: bool = False  # whether `target` also takes `pretrained=False`, for random weights
+    map_size: int | None = None  # the default input for its maps, if it is convolutional and so takes any size
+    padded: bool = False  # whether, for its maps, a picture keeps its shape on a square canvas
+    detects: bool = False  # whether its image tower has `with_detections`
     encodes_words: bool = False  # whether its text tower has `prepare_words`, which fusion tasks need
     version: int = 1  # raise it whenever a change could move a feature
 

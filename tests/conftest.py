@@ -7,6 +7,7 @@ import torch
 from click.testing import CliRunner
 from hypothesis import settings
 
+import box_builders
 import builders
 import caption_builders
 from mmbench.cli import main
@@ -76,3 +77,15 @@ def captioners(tmp_path_factory):
 def captioned(tmp_path_factory):
     """A manifest of 12 training, 4 validation and 6 test pictures with three kinds of caption. Do not change it."""
     return caption_builders.caption_file(tmp_path_factory.mktemp("captioned"), {"train": 12, "val": 4, "test": 6})
+
+
+@pytest.fixture(scope="session")
+def box_models(tmp_path_factory, models):
+    """`models`, and beside them OWL-ViT, convolutional networks and Qwen3."""
+    return models | box_builders.random_models(tmp_path_factory.mktemp("box-models"), models["clip"])
+
+
+@pytest.fixture(scope="session")
+def refcoco(tmp_path_factory):
+    """6 training and 7 test pictures in MDETR's layout, with three sentences each. Do not change it."""
+    return box_builders.mdetr(tmp_path_factory.mktemp("refcoco") / "data")

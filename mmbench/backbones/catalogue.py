@@ -8,7 +8,33 @@ TINY_SHAPES = BackboneSpec(
     description="tiny, pre-trained on first use on generated pictures of coloured shapes",
     towers=("text", "image"),
     trains_itself=True,
+    map_size=96,
 )
+
+
+def _convolutional(name: str, title: str, model: str) -> BackboneSpec:
+    return BackboneSpec(
+        name=name,
+        target="mmbench.backbones.separate:load_convolutional",
+        description=f"{title}: pictures only, beside a text model",
+        towers=("image",),
+        model_type=name.replace("-", "_"),
+        default_model=model,
+        map_size=640,
+        padded=True,
+    )
+
+
+def _qwen(name: str, title: str, model: str) -> BackboneSpec:
+    return BackboneSpec(
+        name=name,
+        target="mmbench.backbones.separate:load_qwen3",
+        description=f"{title}: text only",
+        towers=("text",),
+        model_type=name.replace("-", "_"),
+        default_model=model,
+    )
+
 
 BACKBONES = (
     BackboneSpec(
@@ -48,17 +74,32 @@ BACKBONES = (
     BackboneSpec(
         name="bert",
         target="mmbench.backbones.loaders:load_bert",
-        description="BERT: text only, for fusion tasks with raw text",
+        description="BERT: text only, for raw text in fusion or beside a picture model",
         towers=("text",),
         model_type="bert",
         default_model="google-bert/bert-base-uncased",
         encodes_words=True,
     ),
     BackboneSpec(
+        name="owlvit",
+        target="mmbench.backbones.detector:load_owlvit",
+        description="OWL-ViT: the detector of the grounding baselines",
+        towers=("text", "image"),
+        model_type="owlvit",
+        default_model="google/owlvit-base-patch32",
+        detects=True,
+    ),
+    _convolutional("dinov3-convnext", "DINOv3's ConvNeXt", "facebook/dinov3-convnext-tiny-pretrain-lvd1689m"),
+    _convolutional("convnext", "ConvNeXt", "facebook/convnext-tiny-224"),
+    _convolutional("resnet", "ResNet", "microsoft/resnet-50"),
+    _qwen("qwen3", "Qwen3", "Qwen/Qwen3-Embedding-0.6B"),
+    _qwen("qwen3-vl", "Qwen3-VL's language model", "Qwen/Qwen3-VL-Embedding-2B"),
+    BackboneSpec(
         name="tiny",
         target="mmbench.backbones.tiny:load_tiny",
         description="Small towers without pretrained weights, which train from scratch",
         towers=("text", "image", "audio"),
+        map_size=96,
         encodes_words=True,
     ),
     TINY_SHAPES,
@@ -66,3 +107,4 @@ BACKBONES = (
 
 # The model that supplies a tower which the chosen backbone lacks.
 STAND_INS = {"image": "siglip", "audio": "whisper"}
+STAND_IN_DETECTOR = "owlvit"

@@ -24,6 +24,9 @@ from mmbench.ops import pool_tokens
 PATCHES = -1
 # Or the states of the picture tower's trunk. With TRUNK_ONLY its top is not run, and the pooled vectors are zeros.
 TRUNK, TRUNK_ONLY = -2, -3
+# Or a picture's feature map, a detector's boxes, or all the tokens of a text.
+CELLS, DETECTIONS, SEQUENCE = -4, -5, -6
+OUTPUTS = {PATCHES: "patches", TRUNK: "trunk", CELLS: "cells", DETECTIONS: "detections", SEQUENCE: "sequence"}
 
 
 def effective_view(source: Source, view: int) -> int:
@@ -75,7 +78,7 @@ def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, de
         if tokens == PATCHES:  # of single pictures
             return Features(pooled, present, normalize(states.float(), dim=2), mask)
         if tokens < 0:
-            return Features(pooled, present, *(_in_rows(each, present) for each in (states, mask)))
+            return Features(pooled, present, *(_in_rows(each, present) for each in (states.float(), mask)))
         states, mask = (pad_sequence(t.split(counts), batch_first=True).flatten(1, 2) for t in (states.float(), mask))
         return Features(pooled, present, *pool_tokens(states, mask, tokens))
 
@@ -102,7 +105,7 @@ def _run(tower: Tower, tokens: int, values: Tensor, lengths: Tensor) -> tuple[Te
         states = tower.trunk_states(values)
         vectors = states.new_zeros(len(states), tower.width)
     else:
-        vectors, states, mask = (tower.with_patches if tokens == PATCHES else tower.with_trunk)(values, lengths)
+        vectors, states, mask = getattr(tower, f"with_{OUTPUTS[tokens]}")(values, lengths)
     if not tokens:
         states, mask = states.new_empty(len(states), 0, 0), None
     return vectors, states, states.new_ones(states.shape[:2], dtype=torch.bool) if mask is None else mask

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,15 @@ class Features:
     @staticmethod
     def join(batches: Sequence["Features"]) -> "Features":
         names = batches[0]._tensors()
-        joined: dict[str, Any] = {name: torch.cat([getattr(batch, name) for batch in batches]) for name in names}
+        joined: dict[str, Any] = {name: _joined([getattr(batch, name) for batch in batches]) for name in names}
         return replace(batches[0], **joined)
 
     def _tensors(self) -> dict[str, Tensor]:
         return {f.name: tensor for f in fields(self) if (tensor := getattr(self, f.name)) is not None}
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    """Batches of tokens may have been padded to different lengths."""
+    if len({each.shape[1:] for each in tensors}) == 1:
+        return torch.cat(list(tensors))
+    return pad_sequence([row for each in tensors for row in each], batch_first=True)

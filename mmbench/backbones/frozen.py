@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from mmbench.backbones.cache import FeatureCache
 from mmbench.backbones.columns import Sources
-from mmbench.backbones.encoding import PATCHES, TRUNK, effective_view, encode_parts, read_parts
+from mmbench.backbones.encoding import DETECTIONS, OUTPUTS, SEQUENCE, effective_view, encode_parts, read_parts
 from mmbench.backbones.features import Features
 from mmbench.backbones.resolve import Backbone, Checkpoint
 from mmbench.backbones.towers import Tower
@@ -18,6 +21,7 @@ from mmbench.console import progress
 from mmbench.errors import MMBenchError
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import TOWER_OF, Kind, Source
+from mmbench.ops import prefix_mask
 from mmbench.prefetch import in_bursts, prefetch
 from mmbench.runtime import Runtime
 from mmbench.storage.hashing import digest
@@ -43,22 +47,28 @@ class FrozenEncoder:
     def encode(self, label: str, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> None:
         """Put `sources` in the cache. The model is loaded only if some are not there yet."""
         work = {self._key(source, view): (source, view) for source in sources if source for view in range(views)}
-
-        def missing() -> list[str]:
-            absent = {key for size in {0, tokens} for key in self._cache(kind, size).missing(list(work))}
-            # Texts of like length share a batch, which saves padding.
-            return sorted(absent, key=lambda key: (len(work[key][0].text), key))
-
-        for keys in self.runtime.turns_to_fill(missing):
+        for keys in self.runtime.turns_to_fill(partial(self._missing, kind, work, tokens)):
             self._encode(label, kind, {key: work[key] for key in keys}, tokens)
+
+    def encode_here(self, kind: Kind, sources: Sequence[Source], tokens: int = 0) -> None:
+        """Like `encode`, without a progress bar, and for inputs that the other processes know nothing of."""
+        work = {self._key(source, 0): (source, 0) for source in sources}
+        if keys := self._missing(kind, work, tokens):
+            self._encode(None, kind, {key: work[key] for key in keys}, tokens)
 
     def column(self, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> "FrozenColumn":
         """The features of inputs that `encode` has seen."""
         keys = [[self._key(source, view) if source else None for source in sources] for view in range(views)]
-        return FrozenColumn(keys, self._cache(kind, 0), self._cache(kind, tokens) if tokens else None, self.runtime)
+        states = self._cache(kind, tokens) if tokens else None
+        return FrozenColumn(keys, self._cache(kind, 0), states, self.runtime, ragged=tokens == SEQUENCE)
 
     def unload(self) -> None:
         self._towers.clear()
+
+    def _missing(self, kind: Kind, work: Mapping[str, tuple[Source, int]], tokens: int) -> list[str]:
+        absent = {key for size in {0, tokens} for key in self._cache(kind, size).missing(list(work))}
+        # Texts of like length share a batch, which saves padding.
+        return sorted(absent, key=lambda key: (len(work[key][0].text), key))
 
     def _key(self, source: Source, view: int) -> str:
         view = effective_view(source, view)
@@ -72,7 +82,7 @@ class FrozenEncoder:
                 "input": kind,
                 "preprocessing": self.sampling.relevant_to(kind),
                 "precision": self.runtime.precision,
-                "output": {0: "pooled", PATCHES: "patches", TRUNK: "trunk"}.get(tokens, f"{tokens} tokens"),
+                "output": ({0: "pooled"} | OUTPUTS).get(tokens, f"{tokens} tokens"),
             }
             self._caches[kind, tokens] = FeatureCache(checkpoint.name, settings)
         return self._caches[kind, tokens]
@@ -83,7 +93,7 @@ class FrozenEncoder:
             self._towers[checkpoint] = load_frozen(checkpoint, self.runtime.dtype)
         return self._towers[checkpoint][TOWER_OF[kind]].to(self.runtime.device).eval()
 
-    def _encode(self, label: str, kind: Kind, work: Mapping[str, tuple[Source, int]], tokens: int) -> None:
+    def _encode(self, label: str | None, kind: Kind, work: Mapping[str, tuple[Source, int]], tokens: int) -> None:
         tower, keys = self.tower(kind), list(work)
         parts_each = {"video": self.sampling.frames, "audio": self.sampling.audio_windows}.get(kind, 1)
         size = max(1, tower.batch_size(self.runtime.device) // parts_each)
@@ -105,7 +115,8 @@ class FrozenEncoder:
                 saved, saved_at = start + len(features), time.monotonic()
                 self._store(kind, keys[start:saved], features.to("cpu"), truncated[start:saved], tokens)
 
-        with progress(f"Encoding {label} ({len(keys):,})", len(keys)) as advance, torch.no_grad():
+        bar = progress(f"Encoding {label} ({len(keys):,})", len(keys)) if label else nullcontext(lambda _: None)
+        with bar as advance, torch.no_grad():
             try:
                 while batch := list(islice(decoded, size)):
                     truncated += [parts[0].truncated for parts in batch]
@@ -124,18 +135,28 @@ class FrozenEncoder:
         if rows := [row for row, key in enumerate(keys) if key in absent]:
             pooled = {"pooled": features.pooled[rows], "truncated": torch.tensor(truncated)[rows]}
             self._cache(kind, 0).put([keys[row] for row in rows], pooled)
-        if features.tokens is not None and features.token_mask is not None:
-            states = {"tokens": features.tokens.to(self.runtime.dtype), "token_mask": features.token_mask}
-            self._cache(kind, tokens).put(keys, states)
+        if features.tokens is None or features.token_mask is None:
+            return
+        states = features.tokens if tokens == DETECTIONS else features.tokens.to(self.runtime.dtype)
+        if tokens == SEQUENCE:
+            sequences = [own[mask] for own, mask in zip(states, features.token_mask, strict=True)]
+            self._cache(kind, tokens).put_sequences(keys, sequences, {})
+        else:
+            self._cache(kind, tokens).put(keys, {"tokens": states, "token_mask": features.token_mask})
 
 
 class FrozenColumn:
     """Pooled features are held in memory. Tokens stay on disk until a batch wants them."""
 
     def __init__(
-        self, keys: list[list[str | None]], pooled: FeatureCache, tokens: FeatureCache | None, runtime: Runtime
+        self,
+        keys: list[list[str | None]],
+        pooled: FeatureCache,
+        tokens: FeatureCache | None,
+        runtime: Runtime,
+        ragged: bool,
     ) -> None:
-        self._keys, self._tokens, self._device = keys, tokens, runtime.device
+        self._keys, self._tokens, self._device, self._ragged = keys, tokens, runtime.device, ragged
         present = torch.tensor([key is not None for key in keys[0]])
         stored = [pooled.get(view) for view in keys]
         self._views = [Features(view["pooled"], present) for view in stored]
@@ -146,7 +167,16 @@ class FrozenColumn:
         features = self._views[view][torch.tensor(rows)]
         if self._tokens is None:
             return features
-        stored = self._tokens.get([self._keys[view][row] for row in rows])
+        keys = [self._keys[view][row] for row in rows]
+        if self._ragged:
+            sequences = [each["steps"] for each in self._tokens.get_sequences(list(filter(None, keys)))]
+            states = pad_sequence(sequences, batch_first=True).float()
+            return replace(
+                features,
+                tokens=states,
+                token_mask=prefix_mask(torch.tensor(list(map(len, sequences))), states.shape[1]),
+            )
+        stored = self._tokens.get(keys)
         return replace(features, tokens=stored["tokens"].float(), token_mask=stored["token_mask"])
 
     def encode(self, loaded: Features) -> Features:

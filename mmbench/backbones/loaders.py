@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import nn
 
-from mmbench.backbones.loading import loading, whole_model
+from mmbench.backbones.loading import load_tokenizer, loading, whole_model
 from mmbench.backbones.pretrained import (
     BertText,
     ClapAudio,
@@ -28,7 +28,7 @@ def load_siglip(folder: Path, dtype: torch.dtype, pretrained: bool = True) -> di
         text, vision = model.config.text_config, model.config.vision_config
         processor = transformers.SiglipImageProcessorPil.from_pretrained(folder)
         words = SiglipText(
-            model.text_model, nn.Identity(), text.projection_size, _tokenizer(folder), text.max_position_embeddings
+            model.text_model, nn.Identity(), text.projection_size, load_tokenizer(folder), text.max_position_embeddings
         )
         if pretrained:
             words.logit_scale, words.logit_bias = (
@@ -46,7 +46,7 @@ def load_clip(folder: Path, dtype: torch.dtype, pretrained: bool = True) -> dict
         model = _dual_encoder(transformers.CLIPModel, folder, dtype, pretrained)
         width, positions = model.config.projection_dim, model.config.text_config.max_position_embeddings
         processor = transformers.CLIPImageProcessorPil.from_pretrained(folder)
-        words = ClipText(model.text_model, model.text_projection, width, _tokenizer(folder), positions)
+        words = ClipText(model.text_model, model.text_projection, width, load_tokenizer(folder), positions)
         if pretrained:
             words.logit_scale = _stored(folder, "logit_scale").exp().item()
         pictures = ClipVision(model.vision_model, model.visual_projection, width, processor, (model, words.tokenizer))
@@ -59,7 +59,7 @@ def load_clap(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
         width, text = model.config.projection_dim, model.config.text_config
         positions = text.max_position_embeddings - text.pad_token_id - 1  # RoBERTa counts on from the pad id
         extractor = transformers.ClapFeatureExtractor.from_pretrained(folder)
-        words = Text(model.text_model, model.text_projection, width, _tokenizer(folder), positions)
+        words = Text(model.text_model, model.text_projection, width, load_tokenizer(folder), positions)
         words.logit_scale = _stored(folder, "logit_scale_a").exp().item()
         return {"text": words, "audio": ClapAudio(model.audio_model, model.audio_projection, width, extractor)}
 
@@ -68,7 +68,7 @@ def load_bert(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
     with loading(folder):
         model = whole_model(transformers.BertModel, folder, dtype, add_pooling_layer=False)
         width, positions = model.config.hidden_size, model.config.max_position_embeddings
-        return {"text": BertText(model, nn.Identity(), width, _tokenizer(folder), positions)}
+        return {"text": BertText(model, nn.Identity(), width, load_tokenizer(folder), positions)}
 
 
 def load_whisper(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
@@ -87,11 +87,3 @@ def _stored(folder: Path, name: str) -> torch.Tensor:
     """From the mapped files. The scale is stored as a logarithm, which half precision would round by over 1% of it."""
     states = map(transformers.modeling_utils.load_state_dict, map(str, weight_files(folder)))
     return next(state[name] for state in states if name in state).float()
-
-
-def _tokenizer(folder: Path) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    # Without its files, transformers builds a tokeniser that maps every word to one token.
-    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
-        raise ValueError("its tokeniser files are absent")
-    return tokenizer

@@ -19,6 +19,14 @@ def whole_model(model_class: Any, folder: Path, dtype: torch.dtype, **arguments:
     return model
 
 
+def load_tokenizer(folder: Path) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # Without its files, transformers builds a tokeniser that maps every word to one token.
+    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
+        raise ValueError("its tokeniser files are absent")
+    return tokenizer
+
+
 @contextmanager
 def quietly() -> Iterator[None]:
     logging = transformers.logging
@@ -38,7 +46,7 @@ def loading(folder: Path) -> Iterator[None]:
     try:
         with quietly():
             yield
-    except (OSError, ValueError, TypeError, RuntimeError, ImportError, SafetensorError) as error:
+    except (OSError, ValueError, TypeError, KeyError, RuntimeError, ImportError, SafetensorError) as error:
         raise UsageError(
             f"Cannot load the model in {folder}: {str(error).strip()[:300]}\n"
             "The folder needs what `save_pretrained` writes for both the model and its processor."

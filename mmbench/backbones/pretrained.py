@@ -126,6 +126,10 @@ class ClipVision(Vision):
             pooled = self(values, lengths)[0]
         return pooled, self.projection(self.model.post_layernorm(last.out_proj(seen[0][:, 1:]))), None
 
+    def with_cells(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        pooled, tokens, _ = self(values, lengths)
+        return pooled, self.model.post_layernorm(tokens[:, 1:]), None
+
     def trunk_states(self, values: Tensor) -> Tensor:
         return self.model.embeddings(self.normalise(values).to(self.model.dtype))[:, 1:]
 
@@ -170,6 +174,8 @@ class SiglipVision(Vision):
 
     def with_trunk(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
         return self(values, lengths)
+
+    with_cells = with_trunk
 
     def top(self) -> AttentionTop:
         head = self.model.head

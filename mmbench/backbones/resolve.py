@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mmbench.backbones.catalogue import STAND_INS
+from mmbench.backbones.catalogue import STAND_IN_DETECTOR, STAND_INS
 from mmbench.errors import UsageError, unknown
 from mmbench.options import BackboneOptions
 from mmbench.specs import BackboneSpec
@@ -67,7 +67,7 @@ class Backbone:
         self, reference: str, options: BackboneOptions, specs: Sequence[BackboneSpec], named: bool = True
     ) -> None:
         """`named` is False if the task's default stands in for the user's choice."""
-        self.options, self.named = options, named
+        self.options, self.named, self._specs = options, named, specs
         self.main = _checkpoint(reference, specs)
         if "text" not in self.main.spec.towers:
             raise UsageError(
@@ -89,6 +89,14 @@ class Backbone:
 
     def provider(self, tower: str) -> Checkpoint:
         return self._providers[tower]
+
+    def detector(self) -> "Backbone":
+        """The open-vocabulary detector: `backbone.detector`, else this model if it is one, else OWL-ViT."""
+        reference = self.options.detector or (self.main.reference if self.main.spec.detects else STAND_IN_DETECTOR)
+        found = Backbone(reference, BackboneOptions.parse("backbone", {}), self._specs)
+        if not found.main.spec.detects:
+            raise UsageError(f"backbone.detector={reference} detects nothing. Try {STAND_IN_DETECTOR}.")
+        return found
 
     def aligned(self, tower: str) -> bool:
         """Whether this tower shares the text's embedding space."""

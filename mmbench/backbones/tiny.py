@@ -101,6 +101,9 @@ class TinyImage(ImageTower):
         pooled, tokens, _ = self(values, lengths)
         return pooled, tokens, None  # the pooled vector is their mean
 
+    def maps(self, values: Tensor) -> list[Tensor]:
+        return [self.stem(self.normalise(values))]
+
     def trunk_states(self, values: Tensor) -> Tensor:
         return self.stem(self.normalise(values)).flatten(2).mT + self.trunk.positions
 

@@ -3,6 +3,7 @@
 It encodes *parts*: one text, one frame, or one window of sound. A clip is a list of parts.
 """
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mmbench.backbones.tops import Top
 from mmbench.errors import UsageError
+
+_PADDING = (124, 116, 104)  # ImageNet's mean colour, which normalises to about zero
 
 
 class Part(NamedTuple):
@@ -101,7 +104,12 @@ class ImageTower(Tower):
         self.register_buffer("std", torch.tensor(std)[:, None, None] * 255, persistent=False)
 
     def prepare(self, picture: Image.Image, resize: str = "backbone") -> Part:
-        if resize == "squash" or (resize == "backbone" and self.short_side is None):
+        if resize == "pad":
+            left, top, width, height = padded_frame(picture.size, self.size[0])
+            canvas = Image.new("RGB", self.size, _PADDING)
+            canvas.paste(picture.resize((width, height), self.resample), (left, top))
+            picture = canvas
+        elif resize == "squash" or (resize == "backbone" and self.short_side is None):
             picture = picture.resize(self.size, self.resample)
         else:
             side, shortest = self.short_side or max(self.size), min(picture.size)
@@ -135,6 +143,21 @@ class ImageTower(Tower):
         """Like `forward`, but the tokens are the trunk's states."""
         return self(values, lengths)[0], self.trunk_states(values), None
 
+    def with_cells(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        """Like `forward`, but the tokens are exactly the last states of a square grid of patches, row by row."""
+        raise UsageError(f"{type(self).__name__} has no feature map. Choose another backbone.")
+
+    def maps(self, values: Tensor) -> list[Tensor]:
+        """(P, C, h, w) feature maps, finest first: one, or three whose strides double."""
+        return [as_map(self.with_cells(values, values.new_zeros(len(values)))[1])]
+
+    def with_detections(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
+        """For a spec that `detects`. Each token is a vector, a shift, and a box as x1, y1, x2, y2 from 0 to 1.
+
+        A box's logit for a text is the vector's dot product with the text's unit vector, plus the shift.
+        """
+        raise NotImplementedError
+
     def save(self, folder: Path) -> None:
         """Write the whole model that this tower belongs to, with its processor, as transformers reads them."""
         raise UsageError(f"{type(self).__name__} is no transformers model. Use --format torch.")
@@ -142,3 +165,15 @@ class ImageTower(Tower):
     def normalise(self, pixels: Tensor) -> Tensor:
         """(P, H, W, 3) bytes to (P, 3, H, W) floats."""
         return (pixels.permute(0, 3, 1, 2) - self.mean) / self.std
+
+
+def as_map(cells: Tensor) -> Tensor:
+    """(P, L, w) states of a square grid to (P, w, side, side)."""
+    side = math.isqrt(cells.shape[1])
+    return cells.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+def padded_frame(size: tuple[int, int], side: int) -> tuple[int, int, int, int]:
+    """The left, top, width and height of a picture whose long side is scaled to a square canvas, and centred on it."""
+    width, height = (max(1, round(length * side / max(size))) for length in size)
+    return (side - width) // 2, (side - height) // 2, width, height

@@ -15,6 +15,7 @@ from mmbench.backbones.towers import Part, Tower
 from mmbench.errors import UsageError
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import Source
+from mmbench.options import MethodOptions, Tuning
 from mmbench.runtime import Runtime
 
 _KEPT_BYTES = 2 << 30
@@ -38,6 +39,14 @@ def trainable_towers(backbone: Backbone, names: Iterable[str], lora_rank: int | 
             config = LoraConfig(r=lora_rank, lora_alpha=2 * lora_rank, target_modules=list(tower.lora_targets))
             inject_adapter_in_model(config, tower)
     return towers
+
+
+def tuned_towers(
+    backbone: Backbone, names: Iterable[str], tuning: Tuning, options: MethodOptions, runtime: Runtime
+) -> nn.ModuleDict:
+    """The towers for a method with `TrainingOptions`, on the device."""
+    rank = options.model_dump()["lora_rank"] if tuning == "lora" else None
+    return trainable_towers(backbone, names, rank).to(runtime.device).eval()
 
 
 def merge_adapters(towers: nn.Module) -> None:

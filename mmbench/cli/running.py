@@ -1,6 +1,6 @@
 """The options and the work that `eval` and `ablate` share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -14,6 +14,7 @@ Common settings:
   --set task.modalities=video,audio     the modalities that methods get
   --set task.annotations=FOLDER         other splits of the same clips
   --set task.train=captions.jsonl       other training pictures, or WebDataset shards
+  --set task.targets=all                ground on RefCOCO, RefCOCO+ and RefCOCOg
   --set task.standardise=true           scale fusion features by their training statistics
   --set task.shots=4                    training images a class
   --set method.tuning=lora              zero-shot, heads, lora or full
@@ -38,21 +39,31 @@ def settings_of(ctx: click.Context, parameter: click.Parameter, pairs: Sequence[
     return settings
 
 
+def request_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that name a result."""
+    options = [
+        click.option("--method", "methods", multiple=True, help="A method or method:arm. May be repeated."),
+        click.option("--task", required=True, help="See `mmbench list tasks`."),
+        click.option("--data", metavar="PATH", help="The dataset. Default: $MMBENCH_DATA/TASK, else the hub."),
+        click.option("--backbone", metavar="ID", help="A name, hub id or folder. Default: the task's own."),
+        click.option(
+            "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=settings_of, help="May be repeated."
+        ),
+        click.option("--recipe", type=click.Choice(["paper"]), help="The method's published budget and options."),
+        click.option("--checkpoint", "checkpoints", multiple=True, metavar="FROM", help=CHECKPOINT_HELP),
+        click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial."),
+        click.option("--db", metavar="PATH", help="The results database. Default: $MMBENCH_DB, else mmbench.db."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 def running_command(name: str, description: str, with_arms: bool) -> click.Command:
     @click.command(name, help=description, epilog=_EPILOG)
-    @click.option("--method", "methods", multiple=True, help="A method or method:arm. May be repeated.")
-    @click.option("--task", required=True, help="See `mmbench list tasks`.")
-    @click.option("--data", metavar="PATH", help="The dataset. Default: $MMBENCH_DATA/TASK, else the hub.")
-    @click.option("--backbone", metavar="ID", help="A name, hub id or folder. Default: the task's own.")
+    @request_options
     @click.option("--seeds", callback=_seeds, help="Default: 0,1,2, or those of the checkpoint.")
-    @click.option(
-        "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=settings_of, help="May be repeated."
-    )
-    @click.option("--recipe", type=click.Choice(["paper"]), help="The method's published budget and options.")
-    @click.option("--checkpoint", "checkpoints", multiple=True, metavar="FROM", help=CHECKPOINT_HELP)
-    @click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial.")
     @click.option("--processes", type=click.IntRange(1, 64), default=1, metavar="N", help="Processes on this machine.")
-    @click.option("--db", metavar="PATH", help="The results database. Default: $MMBENCH_DB, else mmbench.db.")
     @click.option("--force", is_flag=True, help="Repeat runs that are already stored.")
     @click.option("--json", "as_json", is_flag=True, help="Print the rows as JSON.")
     def command(processes: int, as_json: bool, **arguments: Any) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 from mmbench.console import is_main_process, launched_processes, note
 from mmbench.engine.choices import MethodLike
 from mmbench.engine.plan import Plan, Request, make_plan
-from mmbench.leaderboard.rows import Row
+from mmbench.leaderboard.rows import Row, stored_rows
+from mmbench.leaderboard.store import Store
 from mmbench.specs import TaskSpec
+from mmbench.storage.locations import database_path
 
 
 def evaluate(
@@ -43,6 +45,12 @@ def evaluate(
 def ablate(method: MethodLike, task: str | TaskSpec, **arguments: Any) -> list[Row]:
     """`evaluate` a method beside all its controls."""
     return evaluate(method, task, with_arms=True, **arguments)
+
+
+def results(task: str | None = None, db: str | Path | None = None) -> list[Row]:
+    """The stored rows, as `mmbench leaderboard --format json` prints them."""
+    path = database_path(db)
+    return stored_rows(Store(path), task) if path.exists() else []
 
 
 def complete(plan: Plan) -> list[Row]:

@@ -64,8 +64,10 @@ def find_trained(wanted: Wanted, plugins: Registry) -> tuple[list[Trained], Back
             notes.append(f"Left out: the checkpoint has no {choice.name}.")
         else:
             raise UsageError(f"The checkpoint has no weights of {choice.name}, only of {', '.join(names)}.")
-    backbone = _backbone(trained[0].origin, wanted, plugins)
-    for each in trained:
+    backbone = _backbone(
+        max((each.origin for each in trained), key=lambda origin: bool(origin.backbone)), wanted, plugins
+    )
+    for each in (each for each in trained if each.origin.backbone):
         others = {tower: backbone.provider(tower).revision for tower in each.origin.encoders}
         if each.origin.revision != backbone.main.revision or any(
             others[tower] != encoder["revision"] for tower, encoder in each.origin.encoders.items()
@@ -151,4 +153,5 @@ def _backbone(origin: Origin, wanted: Wanted, plugins: Registry) -> Backbone:
     specs, name = plugins.all(BackboneSpec), origin.backbone.removesuffix(FROM_SCRATCH)
     if wanted.backbone is None and origin.local:
         raise UsageError(f"The checkpoint was trained on a model in a folder called {name}. Give it with --backbone.")
-    return Backbone(str(wanted.backbone or name), options, specs)
+    # A method that was trained without a backbone reads none, so any will do.
+    return Backbone(str(wanted.backbone or name or "tiny"), options, specs)

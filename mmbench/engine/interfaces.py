@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import nn
 
-    from mmbench.backbones.resolve import Backbone
+    from mmbench.backbones.resolve import Backbone, Checkpoint
     from mmbench.engine.method import Method
     from mmbench.engine.origin import Origin
     from mmbench.leaderboard.records import Protocol, Scores
@@ -92,8 +92,14 @@ class Task(ABC):
     ) -> tuple[dict[str, str], dict[str, Any]]:
         """The modalities that a method so tuned receives, each with its tower or "", and their preprocessing."""
 
-    def meet(self, method: str, needs: Needs, modalities: Sequence[str], tuning: Tuning) -> dict[str, Any]:
+    def meet(
+        self, method: str, needs: Needs, backbone: Backbone, modalities: Sequence[str], tuning: Tuning
+    ) -> dict[str, Any]:
         """Raise `NotApplicable` if the data cannot give what a method needs. Return any conditions that this adds."""
+        return {}
+
+    def other_models(self, needs: Needs, backbone: Backbone) -> dict[str, Checkpoint]:
+        """Those that a method uses beside the backbone, by their role."""
         return {}
 
     def inputs_of(self, origin: Origin, backbone: Backbone) -> tuple[dict[str, str], dict[str, Any]]:

@@ -53,7 +53,7 @@ class Job:
             options=self.training_options.model_dump(mode="json"),
             changed=[key for key in entry.changed if key not in self.spec.test_time],
             backbone=conditions.backbone,
-            local=Path(backbone.main.reference).is_absolute(),
+            local=bool(conditions.backbone) and Path(backbone.main.reference).is_absolute(),
             revision=conditions.revision,
             encoders={tower: dict(encoder) for tower, encoder in conditions.encoders.items()},
             tuning=conditions.tuning,
@@ -72,16 +72,18 @@ def training_conditions(choice: Choice, options: MethodOptions, task: Task, back
     towers, preprocessing = task.inputs(backbone, tuning, choice.modalities)
     if len(towers) < (fewest := options.needs().modalities):
         raise NotApplicable(f"{choice.name} needs at least {fewest} modalities, but has only {', '.join(towers)}.")
-    preprocessing |= task.meet(choice.name, options.needs(), list(towers), tuning)
-    return _conditions(options, backbone, task.uses_backbone(backbone, tuning), tuning, towers, preprocessing)
+    preprocessing |= task.meet(choice.name, options.needs(), backbone, list(towers), tuning)
+    return _conditions(options, task, backbone, tuning, towers, preprocessing)
 
 
 def checkpoint_conditions(trained: Trained, task: Task, backbone: Backbone) -> Conditions:
     origin = trained.origin
     towers, preprocessing = task.inputs_of(origin, backbone)
-    task.meet(trained.choice.name, trained.options.needs(), list(towers), "zero-shot")
+    preprocessing = (
+        task.meet(trained.choice.name, trained.options.needs(), backbone, list(towers), "zero-shot") | preprocessing
+    )
     source = {key: getattr(origin, key) for key in ("task", "protocol", "tuning", "training")}
-    return _conditions(trained.options, backbone, True, "zero-shot", towers, preprocessing, source)
+    return _conditions(trained.options, task, backbone, "zero-shot", towers, preprocessing, source)
 
 
 def training_job(
@@ -98,7 +100,8 @@ def training_job(
         o.resolved(conditions.tuning, backbone.main.pretrained) for o in (asked, choice.options(recipe))
     )
     values, defaults = options.model_dump(mode="json"), default.model_dump(mode="json")
-    deterministic = conditions.tuning == "zero-shot" if choice.spec.deterministic is None else choice.spec.deterministic
+    untrained = conditions.tuning == "zero-shot" and not asked.needs().random
+    deterministic = untrained if choice.spec.deterministic is None else choice.spec.deterministic
     changed = {key: value for key, value in values.items() if key in asked.model_fields_set and value != defaults[key]}
     entry = Entry(protocol.key, choice.name, conditions.as_dict(), values, changed, code, ENGINE_VERSION, deterministic)
     return Job(choice, options, conditions, entry, (0,) if deterministic else sorted(seeds))
@@ -115,14 +118,17 @@ def checkpoint_job(trained: Trained, conditions: Conditions, protocol: Protocol,
 
 def _conditions(
     options: MethodOptions,
+    task: Task,
     backbone: Backbone,
-    used: bool,
     tuning: Tuning,
     towers: Mapping[str, str],
     preprocessing: Mapping[str, Any],
     checkpoint: Mapping[str, Any] | None = None,
 ) -> Conditions:
+    needs = options.needs()
     others = {tower: backbone.provider(tower) for tower in towers.values() if tower and not backbone.aligned(tower)}
+    others = (others if needs.backbone else {}) | task.other_models(needs, backbone)
+    used = needs.backbone and task.uses_backbone(backbone, tuning)
     return Conditions(
         backbone=backbone.main.name if used else "",
         revision=backbone.main.revision if used else "",

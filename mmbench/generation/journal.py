@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +19,16 @@ class Journal:
         self.path = output.with_name(f"{output.name}.answers")
         self.added = 0
         self._lock = threading.Lock()
+
+    @classmethod
+    def for_output(cls, output: Path, files: Iterable[Path], overwrite: bool) -> Self:
+        """A job may replace the `files` that it wrote before, which its journal shows, but nobody else's."""
+        journal = cls(output)
+        if not overwrite and not journal.path.exists() and (found := next(filter(Path.exists, files), None)):
+            raise UsageError(
+                f"{found} exists, and no earlier job of this kind wrote it. Add --overwrite to replace it."
+            )
+        return journal
 
     def __enter__(self) -> Self:
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,8 @@ from pydantic import Field
 
 from mmbench.options import Options
 
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"  # small enough for a CPU
+
 
 class Question(NamedTuple):
     text: str

@@ -7,7 +7,7 @@ from typing import Any
 from mmbench.leaderboard.rows import Row
 
 PART = "_by_"  # as in base_by_global: the score of one part of a method
-_HEADLINE_ENDINGS = ("_r1", "_r5", "_r10", "top1", "top5", "top10")
+_HEADLINE_ENDINGS = ("_r1", "_r5", "_r10", "top1", "top5", "top10", "_acc50")
 _HEADLINES = ("base", "novel", "acc2_has0", "f1_non0", "acc7", "mae", "corr", "f1_weighted")
 # These are not percentages, and neither are the scores derived from them.
 _IN_UNITS = ("mae", "mse", "corr")

@@ -70,6 +70,7 @@ def _row(protocol: Protocol, entry: Entry, runs: Sequence[Run]) -> Row:
         "deviations": list(protocol.deviations),
         "counts": dict(protocol.counts),
         "budget": protocol.identity.get("budget"),
+        "setting": protocol.identity.get("setting", {}),
         "deterministic": entry.deterministic,
         # One seed of a random method says nothing of how much another would differ.
         "ranked": (entry.deterministic or len(runs) > 1) and metrics[protocol.main_metric]["mean"] is not None,
@@ -80,7 +81,7 @@ def _row(protocol: Protocol, entry: Entry, runs: Sequence[Run]) -> Row:
         **{key: runs[0].details.get(key, blank) for key, blank in (("tag", ""), ("caveat", ""), ("parts", []))},
         "entry": entry.key,
         "source_hash": entry.source_hash,
-        "runs": [{"seed": run.seed, **run.details} for run in runs],
+        "runs": [{"seed": run.seed, **{k: v for k, v in run.details.items() if k != "predictions"}} for run in runs],
     }
 
 

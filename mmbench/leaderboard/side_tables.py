@@ -9,6 +9,8 @@ from mmbench.leaderboard.rows import Row
 
 def side_tables(rows: dict[str, Row]) -> Iterator[Table]:
     """`rows` are those of one table of scores, by their labels there."""
+    if boxed := {label: row for label, row in rows.items() if "missing_boxes" in row["diagnostics"]}:
+        yield _boxes_table(boxed)
     if gains := {label: row for label, row in rows.items() if "gain" in row or "other_gains" in row}:
         yield _gain_table(gains)
     makers = {
@@ -20,6 +22,24 @@ def side_tables(rows: dict[str, Row]) -> Iterator[Table]:
     for key, make in makers.items():
         if chosen := {label: row for label, row in rows.items() if row.get(key)}:
             yield make(chosen)
+
+
+def _boxes_table(rows: dict[str, Row]) -> Table:
+    columns = ("acc75", "acc90", "miou")
+    splits = [name.removesuffix("_acc50") for name in headline_metrics(next(iter(rows.values())))]
+    body = [
+        [split, label, *(estimate(name, row["metrics"][f"{split}_{name}"]) for name in columns)]
+        for split in splits
+        for label, row in rows.items()
+    ]
+    notes = []
+    for label, row in rows.items():
+        counts = {kind: row["diagnostics"][f"{kind}_boxes"] for kind in ("missing", "non_finite", "inverted")}
+        if listing := ", ".join(
+            f"{round(count, 1):,g} {kind.replace('_', '-')}" for kind, count in counts.items() if count
+        ):
+            notes.append(f"{label} gave boxes that count as misses, in a run on average: {listing}.")
+    return Table("Stricter measures", ["split", "method", *columns], body, 2, notes)
 
 
 def _gain_table(rows: dict[str, Row]) -> Table:

@@ -33,10 +33,14 @@ def diagnostic_tables(rows: Sequence[Row]) -> list[Table]:
 
 
 def _groups(rows: Sequence[Row]) -> list[list[Row]]:
-    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[row["protocol"], row["conditions"]["revision"]].append(row)
-    return list(groups.values())
+    groups = dict.fromkeys((row["protocol"], row["conditions"]["revision"]) for row in rows)
+    # A row that used no backbone, such as a floor, belongs beside every backbone of its protocol.
+    shared = {protocol for protocol, revision in groups if revision}
+    return [
+        [row for row in rows if row["protocol"] == protocol and row["conditions"]["revision"] in (revision, "")]
+        for protocol, revision in groups
+        if revision or protocol not in shared
+    ]
 
 
 def _result_table(rows: Sequence[Row]) -> Table:
@@ -67,7 +71,7 @@ def _result_table(rows: Sequence[Row]) -> Table:
         seeds = "-" if row["deterministic"] else f"{len(row['seeds'])}{'*' * _has_one_seed(row)}"
         body.append([label, *conditions, seeds, *(estimate(name, row["metrics"][name]) for name in metrics)])
     marks = [mark for mark in ("synthetic", "partial") if first[mark]] + ["non-standard"] * bool(first["deviations"])
-    backbone = first["conditions"]["backbone"]
+    backbone = max(row["conditions"]["backbone"] for row in rows)
     title = first["task"] + (f" with {backbone}" if backbone else "") + (f" ({', '.join(marks)})" if marks else "")
     header = ["method", "modalities", "tuning", "seeds", *metrics]
     return Table(title, header, body, 3, _footnotes(rows, shared))
@@ -79,7 +83,7 @@ def _footnotes(rows: Sequence[Row], shared: dict[str, str]) -> list[str]:
     notes = [
         "± spans the 95% interval, over seeds and test examples.",
         f"Protocol {first['protocol']}: {counts}.",
-        f"Settings: {', '.join(_pairs((first['budget'] or {}) | shared))}.",
+        f"Settings: {', '.join(_pairs(first['setting'] | (first['budget'] or {}) | shared))}.",
     ]
     if first["deviations"]:
         notes.append(f"Non-standard: {'; '.join(first['deviations'])}.")

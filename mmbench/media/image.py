@@ -16,7 +16,15 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF")
 
 def read_picture(source: Source, small: bool = False) -> Image.Image:
     assert source.path is not None
-    return read_image(source.path, source.data, small)
+    picture = read_image(source.path, source.data, small)
+    if not source.crop:
+        return picture
+    # At least one pixel, and inside the picture, whatever a detector proposed.
+    left, top = (min(max(0, start), side - 1) for start, side in zip(source.crop, picture.size, strict=False))
+    right, bottom = source.crop[2:]
+    return picture.crop(
+        (left, top, min(max(right, left + 1), picture.width), min(max(bottom, top + 1), picture.height))
+    )
 
 
 def read_image(path: Path, data: bytes = b"", small: bool = False) -> Image.Image:

@@ -14,7 +14,7 @@ from mmbench.media.sources import Kind
 class Sampling:
     frames: int = 8
     frame_rule: Literal["segments", "per-second"] = "segments"
-    resize: Literal["backbone", "crop", "squash"] = "backbone"
+    resize: Literal["backbone", "crop", "squash", "pad"] = "backbone"
     audio_windows: int = 1
     max_seconds: float | None = None
     crops: Literal["mild", "wide"] = "mild"  # of training views: 80 to 100% of a picture, or 8 to 100%

@@ -36,11 +36,12 @@ class Source:
     path: Path | None = None
     digest: str = ""
     data: bytes = field(default=b"", repr=False)  # the content of a picture that lies in an archive
+    crop: tuple[int, ...] = ()  # only this part of a picture: x1, y1, x2, y2
 
     @property
     def content(self) -> str:
         """What identifies this input wherever the file lies."""
-        return self.digest or self.text
+        return f"{self.digest} {self.crop}" if self.crop else self.digest or self.text
 
 
 def kind_of(name: str) -> Kind | None:

@@ -1,6 +1,7 @@
 """Mathematics and layers that more than one plugin needs."""
 
 from mmbench.ops.attention import CrossAttention, attention_bias, split_heads
+from mmbench.ops.boxes import box_iou, complete_iou
 from mmbench.ops.contrastive import LogitScale, anchor_loss, contrastive_loss, mean_cosine, sigmoid_loss
 from mmbench.ops.dropout import Dropout, dropout_factors
 from mmbench.ops.precision import full_precision
@@ -18,6 +19,8 @@ __all__ = [
     "ResidualHead",
     "anchor_loss",
     "attention_bias",
+    "box_iou",
+    "complete_iou",
     "contrastive_loss",
     "dropout_factors",
     "full_precision",

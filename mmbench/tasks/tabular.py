@@ -88,10 +88,10 @@ def parse_record(text: str, path: Path, place: str) -> Record:
     return _record(_parse_json(text, path / place, 0), path, place)
 
 
-def as_records(objects: Any, path: Path) -> list[Record]:
+def as_records(objects: Any, path: Path, what: str = "entry") -> list[Record]:
     if not isinstance(objects, list):
         raise UsageError(f"{path} should hold a list of objects here, but has {type(objects).__name__}.")
-    return [_record(value, path, f"entry {number}") for number, value in enumerate(objects, 1)]
+    return [_record(value, path, f"{what} {number}") for number, value in enumerate(objects, 1)]
 
 
 def csv_records(path: Path, required: Sequence[Collection[str]]) -> list[Record]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mmbench import Arm, FitOptions, MethodSpec, PromptOptions, hookimpl
-from mmbench_baselines import prompt_options
+from mmbench_baselines import grounding_options, prompt_options
 from mmbench_baselines.fusion_options import EarlyOptions, LmfOptions, MultOptions, RecurrentOptions, TfnOptions
 from mmbench_baselines.retrieval_options import ClipOptions
 
@@ -36,8 +36,27 @@ def mmbench_methods() -> Iterable[MethodSpec]:
         options=ClipOptions,
         arms=(Arm("sigmoid", {"loss": "sigmoid"}, "With SigLIP's loss in place of the softmax"),),
     )
+    yield from _grounding_methods()
     yield from _few_shot_methods()
     yield from _fusion_methods()
+
+
+def _grounding_methods() -> Iterable[MethodSpec]:
+    def spec(name: str, target: str, description: str, **fields: Any) -> MethodSpec:
+        options, target = getattr(grounding_options, f"{target}Options"), f"{__name__}.grounding:{target}"
+        return MethodSpec(
+            name=name, family="grounding", target=target, description=description, options=options, **fields
+        )
+
+    yield spec("whole-image", "WholeImage", "The whole picture, whatever the text")
+    yield spec("mean-box", "MeanBox", "The mean training box, whatever the text", deterministic=True)
+    yield spec("owlvit", "OwlVit", "The best box of an open-vocabulary detector", citation="Minderer et al., ECCV 2022")
+    yield spec(
+        "crop-rank",
+        "CropRank",
+        "The detector's boxes, or the true ones, ranked by the backbone's cosine with their crops",
+        arms=(Arm("random", {"pick": "random"}, "Any of the same candidates"),),
+    )
 
 
 def _few_shot_methods() -> Iterable[MethodSpec]:

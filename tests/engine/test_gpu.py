@@ -47,3 +47,13 @@ def test_fusion_methods_learn_their_demo_in_mixed_precision():
     methods = ["gramformer", "early-fusion", "late-fusion", "tfn", "lmf", "mult"]
     for row in mmbench.evaluate(methods, "demo-fusion", seeds=[0]):
         assert row["runs"][0]["precision"] != "fp32" and row["metrics"]["accuracy"]["mean"] > 35  # chance is 25
+
+
+def test_holistic_and_its_baseline_learn_their_demo_in_mixed_precision():
+    for row in mmbench.evaluate(["holistic", "holistic:permuted", "clip:sigmoid"], "demo-captions", seeds=[0]):
+        assert row["runs"][0]["precision"] != "fp32" and row["metrics"]["i2t_r1"]["mean"] > 10  # chance is 0.5
+
+
+def test_mach_learns_its_demo_in_mixed_precision():
+    for row in mmbench.evaluate(["mach-jepa", "mach-jepa:contrastive"], "demo-grounding", seeds=[0]):
+        assert row["runs"][0]["precision"] != "fp32" and row["metrics"]["val_acc50"]["mean"] > 60  # text-free: 12.5

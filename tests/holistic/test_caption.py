@@ -201,7 +201,7 @@ def test_somebody_elses_file_is_not_overwritten(run, folder, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "answer", "kept"),
     [
-        ("nouns", Answer("Dog, tree, tree, Tree, tr", True), Answer("dog, tree, tr", True)),
+        ("nouns", Answer("Dog, tree, tree, Tree, tr", True), Answer("dog, tree", True)),
         ("style", Answer("calm. The dog is runn", True), Answer("calm.", False)),
         ("background", Answer("a U.S. flag on a 2.5 m pole.", False), Answer("a U.S. flag on a 2.5 m pole.", False)),
         ("details", Answer(": a dog. It runs", True), Answer("a dog. It runs", True)),

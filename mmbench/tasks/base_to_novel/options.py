@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from mmbench.options import LoopOptions, Options, Place, Template
+from mmbench.options import LoopOptions, Options, Place, Template, listed
 
 
 def _listed(value: Any) -> Any:
     if isinstance(value, Mapping):
         return [f"{name}={place}" for name, place in value.items()]
-    return [each.strip() for each in value.split(",") if each.strip()] if isinstance(value, str) else value
+    return listed(value)
 
 
 class FewShotOptions(Options):

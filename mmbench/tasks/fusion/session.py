@@ -10,11 +10,11 @@ from mmbench.backbones.resolve import Backbone
 from mmbench.backbones.trainable import trainable_towers
 from mmbench.backbones.words import FrozenWords, TrainableWords
 from mmbench.engine.interfaces import Conditions, Session
-from mmbench.options import MethodOptions
+from mmbench.options import TRAINABLE, MethodOptions
 from mmbench.runtime import Runtime
 from mmbench.tasks.fusion.columns import Column, StoredColumn, TextColumn
 from mmbench.tasks.fusion.robustness import levels_met
-from mmbench.tasks.fusion.task import TRAINABLE, FusionTask
+from mmbench.tasks.fusion.task import FusionTask
 from mmbench.tasks.fusion.trial import FusionTrial
 
 

@@ -12,7 +12,7 @@ from mmbench.backbones.resolve import Backbone
 from mmbench.engine.interfaces import Budget, Conditions, Session, Task
 from mmbench.errors import UsageError, some_of, unknown
 from mmbench.leaderboard.records import Examples, Protocol
-from mmbench.options import Needs, Tuning
+from mmbench.options import TRAINABLE, Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import digest
 from mmbench.tasks.fusion.metrics import MAIN_METRIC, example_sets
@@ -22,7 +22,6 @@ from mmbench.tasks.fusion.splits import divide
 from mmbench.tasks.splits import SPLITS
 
 MOST_CLASSES = 10_000
-TRAINABLE = ("lora", "full")
 
 
 class FusionTask(Task):

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from mmbench.errors import UsageError, some_of
 from mmbench.media.sources import Kind, Source
+from mmbench.tasks.discovery import MediaIndex
 from mmbench.tasks.retrieval import hub
 from mmbench.tasks.retrieval.annotations import Annotation, read_annotations, read_lines
 from mmbench.tasks.retrieval.catalogue import Dataset
 from mmbench.tasks.retrieval.corpus import Corpus, Item
 from mmbench.tasks.retrieval.discovery import (
-    MediaIndex,
     SplitFiles,
     find_split_files,
     media_folders,

@@ -18,9 +18,10 @@ from mmbench.engine.checkpoints import Trained
 from mmbench.engine.weights import restore_kept
 from mmbench.errors import UsageError
 from mmbench.media.sampling import Sampling
+from mmbench.options import TRAINABLE
 from mmbench.runtime import Runtime
 from mmbench.tasks.retrieval.embedding import Embedder
-from mmbench.tasks.retrieval.inputs import TRAINABLE, InputsByTuning, Material, TrainableInputs
+from mmbench.tasks.retrieval.inputs import InputsByTuning, Material, TrainableInputs
 
 Format = Literal["transformers", "torch"]
 

@@ -10,14 +10,12 @@ from torch import nn
 from mmbench.backbones.columns import Column, Sources
 from mmbench.backbones.frozen import FrozenColumn, FrozenEncoder
 from mmbench.backbones.resolve import Backbone
-from mmbench.backbones.trainable import PartReader, TrainableColumn, trainable_towers
+from mmbench.backbones.trainable import PartReader, TrainableColumn, tuned_towers
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import TOWER_OF, Kind
-from mmbench.options import MethodOptions, Tuning
+from mmbench.options import TRAINABLE, MethodOptions, Tuning
 from mmbench.runtime import Runtime
 from mmbench.tasks.retrieval.corpus import Split
-
-TRAINABLE = ("lora", "full")
 
 
 @dataclass(frozen=True)
@@ -129,7 +127,5 @@ class InputsByTuning:
             return frozen
         frozen.encoder.unload()
         names = [TOWER_OF[frozen.kind(modality)] for modality in (None, *modalities)]
-        towers = trainable_towers(
-            frozen.backbone, names, options.model_dump()["lora_rank"] if tuning == "lora" else None
-        )
-        return TrainableInputs(frozen.material, frozen.backbone, towers.to(frozen.runtime.device).eval(), self._reader)
+        towers = tuned_towers(frozen.backbone, names, tuning, options, frozen.runtime)
+        return TrainableInputs(frozen.material, frozen.backbone, towers, self._reader)

@@ -9,11 +9,10 @@ from mmbench.tasks.retrieval.inspection import inspected
 from mmbench.tasks.retrieval.options import RetrievalOptions
 from mmbench.tasks.retrieval.stream import Stream
 from mmbench.tasks.retrieval.training_set import read_training_set
-from mmbench.tasks.splits import SPLITS
+from mmbench.tasks.splits import SPLITS, held_out_count
 
 # The score matrix of a split is held in float32: 16 GB at this size.
 MAX_PAIRS = 4_000_000_000
-_HELD_OUT_SHARE, _HELD_OUT_MOST = 0.1, 500
 _STREAM_SAMPLE = 1000
 
 
@@ -66,9 +65,7 @@ class Partition:
             self.items.pop("val", None)
             return False
         if lacking := "val" not in self.items:
-            if (total := self.stream.count if self.stream else len(train)) < 4:
-                raise UsageError(f"{total} training items are too few: it takes 2 to train on and 2 to validate.")
-            count = min(_HELD_OUT_MOST, max(2, round(total * _HELD_OUT_SHARE)))
+            count = held_out_count(total := self.stream.count if self.stream else len(train))
             held_out = shuffled(self.stream.hold_out(count)) if self.stream else train[:count]
             self.items |= {"val": held_out, "train": train[count:]}
             self._note(f"There is no validation split, so {count:,} of the {total:,} training items are held out.")

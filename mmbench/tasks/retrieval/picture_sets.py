@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from mmbench.errors import UsageError
 from mmbench.media.sources import MediaError, Source, kind_of
 from mmbench.storage.hashing import file_digests
+from mmbench.tasks.discovery import MediaIndex, files_below
 from mmbench.tasks.retrieval.annotations import is_karpathy, read_annotations, read_text_file
-from mmbench.tasks.retrieval.discovery import MediaIndex, files_below
 from mmbench.tasks.retrieval.manifest import read_manifest
 from mmbench.tasks.splits import SPLITS
 
@@ -24,12 +24,13 @@ class Picture:
     captions: Sequence[str]  # its own, if it has any
     split: str | None = None
 
-    def open(self) -> "Image.Image":
+    def open(self, box: Sequence[float] = ()) -> "Image.Image":
+        """The picture in RGB, or only its part within a box of x1, y1, x2, y2."""
         from mmbench.media.image import read_picture
 
         if self.source is None:
             raise MediaError(Path(self.id), "there is no such file")
-        return read_picture(self.source)
+        return read_picture(replace(self.source, crop=tuple(map(round, box))))
 
 
 def list_pictures(place: Path) -> list[Picture]:

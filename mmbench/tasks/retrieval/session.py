@@ -6,10 +6,10 @@ from typing import Any
 from mmbench.backbones.resolve import Backbone
 from mmbench.engine.interfaces import Conditions, Session
 from mmbench.engine.origin import Origin
-from mmbench.options import MethodOptions, Needs
+from mmbench.options import TRAINABLE, MethodOptions, Needs
 from mmbench.runtime import Runtime
 from mmbench.tasks.retrieval.embedding import Embedder, item_tokens
-from mmbench.tasks.retrieval.inputs import TRAINABLE, InputsByTuning, Material
+from mmbench.tasks.retrieval.inputs import InputsByTuning, Material
 from mmbench.tasks.retrieval.task import RetrievalTask
 from mmbench.tasks.retrieval.trial import RetrievalTrial
 

@@ -79,6 +79,8 @@ class RetrievalTask(Task):
         return towers, preprocessing
 
     def inputs_of(self, origin: Origin, backbone: Backbone) -> tuple[dict[str, str], dict[str, Any]]:
+        if origin.family != self.spec.family:
+            return super().inputs_of(origin, backbone)
         theirs = origin.shape["towers"]
         # One modality may go by another name here, such as video for what was trained on pictures.
         names = self._named_modalities or (list(self.kinds)[:1] if len(theirs) == 1 else list(theirs))
@@ -90,7 +92,9 @@ class RetrievalTask(Task):
             )
         return towers, self._preprocessing(names)
 
-    def meet(self, method: str, needs: Needs, modalities: Sequence[str], tuning: Tuning) -> dict[str, Any]:
+    def meet(
+        self, method: str, needs: Needs, backbone: Backbone, modalities: Sequence[str], tuning: Tuning
+    ) -> dict[str, Any]:
         if needs.trunk and [self.kinds[name] for name in modalities] != ["image"]:
             raise NotApplicable(
                 f"{method} reads one still picture an item, but would get {' and '.join(modalities)}. "

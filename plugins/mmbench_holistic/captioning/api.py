@@ -7,6 +7,7 @@ from typing import Any
 
 from mmbench import UsageError
 from mmbench.pipelines import (
+    DEFAULT_MODEL,
     GenerationOptions,
     Journal,
     Picture,
@@ -19,8 +20,6 @@ from mmbench.pipelines import (
 )
 from mmbench_holistic.captioning.job import Job, shard_picture
 from mmbench_holistic.captioning.kinds import KINDS, choose_slots, read_kinds
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def caption(
@@ -59,11 +58,7 @@ def caption(
         return listed or (shard_picture(sample) for shard in shards for sample in read_shard(shard))
 
     count, with_own = _count_captioned(pictures(), original)
-    journal = Journal(output)
-    written = [output / shard.name for shard in shards] or [output]
-    if not overwrite and not journal.path.exists() and (found := [path for path in written if path.exists()]):
-        raise UsageError(f"{found[0]} exists, and no earlier job of this kind wrote it. Add --overwrite to replace it.")
-    with journal:
+    with Journal.for_output(output, [output / shard.name for shard in shards] or [output], overwrite) as journal:
         job = Job(loaded, slots, journal, with_own, skip_failed)
         job.generate(pictures, count)
         if shards:

@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from mmbench.pipelines import generation_options
-from mmbench_holistic.captioning.api import DEFAULT_MODEL, caption
+from mmbench.pipelines import DEFAULT_MODEL, generation_options
+from mmbench_holistic.captioning.api import caption
 from mmbench_holistic.captioning.kinds import KINDS
 from mmbench_holistic.captioning.report import print_report
 

@@ -29,8 +29,9 @@ class Kind(BaseModel):
             return Answer(text, answer.truncated)
         first, *rest = re.split(r"(?<=[^\W\d]{2}[.!?])\s", text, maxsplit=1)
         if self.keep == "list":
-            entries = (entry.strip(" .").lower() for entry in first.split(","))
-            first = ", ".join(dict.fromkeys(filter(None, entries))) or first
+            entries = [entry.strip(" .").lower() for entry in first.split(",")]
+            whole = entries[:-1] if answer.truncated and not rest else entries  # the last may be half a word
+            first = ", ".join(dict.fromkeys(filter(None, whole))) or first
         return Answer(first, answer.truncated and not rest)
 
 

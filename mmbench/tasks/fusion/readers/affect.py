@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmbench.errors import UsageError, some_of
-from mmbench.tasks.fusion.readers.files import as_text, files_under, load_pickle, reading
+from mmbench.tasks.data_files import as_text, files_under, load_pickle, reading
 from mmbench.tasks.fusion.readers.naming import take_split
 from mmbench.tasks.fusion.readers.padding import filled_steps, first_steps, from_first, unless_empty
 from mmbench.tasks.fusion.writing import About, Chunk, Padded, Writer, row_slices

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from mmbench.errors import UsageError
+from mmbench.tasks.data_files import as_text, reading
 from mmbench.tasks.fusion.options import plain_name
-from mmbench.tasks.fusion.readers.files import as_text, reading
 from mmbench.tasks.fusion.readers.naming import take_split
 from mmbench.tasks.splits import SPLIT_OF
 

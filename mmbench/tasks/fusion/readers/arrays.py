@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from mmbench.errors import UsageError, unknown
+from mmbench.tasks.data_files import as_text, files_under, reading
 from mmbench.tasks.fusion.options import Target, plain_name
 from mmbench.tasks.fusion.readers.array_files import SUFFIXES, Arrays, arrays_by_split, same_length
-from mmbench.tasks.fusion.readers.files import as_text, files_under, reading
 from mmbench.tasks.fusion.readers.labels import label_target, plain_labels
 from mmbench.tasks.fusion.readers.padding import filled_steps, first_steps, first_to_last, unless_empty
 from mmbench.tasks.fusion.writing import About, Chunk, Padded, Writer, check_size, row_slices

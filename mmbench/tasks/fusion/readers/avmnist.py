@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mmbench.errors import UsageError
-from mmbench.tasks.fusion.readers.files import named_files, reading
+from mmbench.tasks.data_files import named_files, reading
 from mmbench.tasks.fusion.writing import About, Chunk, Padded, Writer, row_slices
 
 _SIDES = {"image": 28, "audio": 112}

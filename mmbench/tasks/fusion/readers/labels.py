@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from mmbench.errors import UsageError
+from mmbench.tasks.data_files import as_text
 from mmbench.tasks.fusion.options import Target
-from mmbench.tasks.fusion.readers.files import as_text
 from mmbench.tasks.tabular import tidy
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmbench.tasks.fusion.readers.files import named_files, reading
+from mmbench.tasks.data_files import named_files, reading
 from mmbench.tasks.fusion.writing import About, Chunk, Padded, Writer
 
 _FILES = {"train": "gentle_push_1000.hdf5", "val": "gentle_push_10.hdf5", "test": "gentle_push_300.hdf5"}

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mmbench.errors import UsageError
-from mmbench.tasks.fusion.readers.files import files_under, reading
+from mmbench.tasks.data_files import files_under, reading
 from mmbench.tasks.fusion.writing import About, Chunk, Padded, Writer
 
 _NAME = re.compile(r"(?P<run>.+)_\d+_1000", re.IGNORECASE)

@@ -86,25 +86,29 @@ _ALLOWED: dict[tuple[str, str], Any] = {
 
 class _DataUnpickler(pickle.Unpickler):
     path: Path
+    arrays: bool
 
     def find_class(self, module: str, name: str) -> Any:
         key = module.replace("numpy.core", "numpy._core").replace("__builtin__", "builtins"), name
-        if key not in _ALLOWED:
+        if key not in _ALLOWED or not self.arrays:
             raise UsageError(
                 f"{self.path} asks for {module}.{name}, which could run code. "
-                "Only NumPy arrays and plain containers are loaded from a pickle."
+                f"Only {'NumPy arrays and ' * self.arrays}plain containers are loaded from this pickle."
             )
         return _ALLOWED[key]
 
 
-def load_pickle(path: Path) -> Any:
+def load_pickle(path: Path, arrays: bool = True) -> Any:
+    """Without `arrays`, it may name no class or function at all."""
     with reading(path), path.open("rb") as file:
-        unpickler = _DataUnpickler(file, encoding="latin1")  # as Python 2 wrote arrays
-        unpickler.path = path
+        unpickler = _DataUnpickler(file, encoding="latin1" if arrays else "utf-8")  # as Python 2 wrote them
+        unpickler.path, unpickler.arrays = path, arrays
         try:
             return unpickler.load()
         except (EOFError, pickle.UnpicklingError, AttributeError, ValueError, TypeError, OverflowError) as error:
             if isinstance(error, EOFError) or "truncated" in str(error):
                 size = path.stat().st_size
                 raise UsageError(f"{path} is truncated: it ends after {size:,} bytes. Download it again.") from error
-            raise UsageError(f"{path} is not a pickle of arrays ({error}). Did its download fail?") from error
+            raise UsageError(
+                f"{path} is not a pickle of {'arrays' if arrays else 'plain data'} ({error}). Did its download fail?"
+            ) from error

@@ -1,0 +1,1 @@
+"""Referring expression comprehension: from a picture and an expression to one box."""

@@ -1,0 +1,1 @@
+"""`mmbench describe-boxes`: the O365-Caption pipeline, from detection labels to expressions."""
