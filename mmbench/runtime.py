@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.utils import broadcast_object_list, gather_object
+from accelerate.utils import broadcast, broadcast_object_list, gather_object
 from torch import Tensor
 
 from mmbench.prefetch import prefetch
@@ -65,6 +65,11 @@ class Runtime:
     def from_main(self, value: T) -> T:
         """The main process's value, so that all processes take the same decision."""
         return value if self.processes == 1 else broadcast_object_list([value])[0]
+
+    def share_buffers(self, model: torch.nn.Module) -> None:
+        """Give every process the main one's batch-norm statistics, so that all score with the weights that are kept."""
+        if self.processes > 1:
+            broadcast([buffer for buffer in model.buffers() if buffer.is_floating_point() and buffer.is_contiguous()])
 
     def turns_to_fill(self, missing: Callable[[], list[T]]) -> Iterator[Sequence[T]]:
         """The keys that this process should put in a cache, until `missing` finds none."""

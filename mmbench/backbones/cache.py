@@ -57,7 +57,8 @@ class FeatureCache:
     def get(self, keys: Sequence[str | None]) -> dict[str, Tensor]:
         """The stored rows, and zeros where a key is None. Only those rows are read from disk."""
         sample = next(iter(self._shards.values()))
-        result = {name: tensor.new_zeros(len(keys), *tensor.shape[1:]) for name, tensor in sample.items()}
+        blank = Tensor.new_zeros if None in keys else Tensor.new_empty
+        result = {name: blank(tensor, (len(keys), *tensor.shape[1:])) for name, tensor in sample.items()}
         moves: dict[str, list[tuple[int, int]]] = defaultdict(list)
         for position, key in enumerate(keys):
             if key is not None:

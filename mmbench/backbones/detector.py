@@ -21,19 +21,15 @@ class OwlVision(ImageTower):
         resample = Image.Resampling(int(processor.resample))
         super().__init__((config.image_size,) * 2, processor.image_mean, processor.image_std, resample=resample)
         self.model, self.width, self.token_width = model, model.config.projection_dim, config.hidden_size
-        # Half precision would round a box to a 256th of the picture.
-        model.box_head.float(), model.class_head.float()
-        model.box_bias = model.compute_box_bias(model.num_patches_height, model.num_patches_width)
 
     def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
-        pixels = self.normalise(values).to(self.model.layer_norm.weight.dtype)
-        patches, output = self.model.image_embedder(pixel_values=pixels)
+        patches, output = self.model.image_embedder(pixel_values=self.normalise(values))
         return self.model.owlvit.visual_projection(output.pooler_output), patches.flatten(1, 2), None
 
     def with_detections(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
         pooled, patches, _ = self(values, lengths)
         head, patches = self.model.class_head, patches.float()
-        with torch.autocast(values.device.type, enabled=False):
+        with torch.autocast(values.device.type, enabled=False):  # half precision would round a box to a 256th
             scale = nn.functional.elu(head.logit_scale(patches)) + 1
             vectors = nn.functional.normalize(head.dense0(patches), dim=2)
             centres, sides = self.model.box_predictor(patches, patches).split(2, dim=2)
@@ -42,8 +38,9 @@ class OwlVision(ImageTower):
 
 
 def load_owlvit(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
+    """The weights stay float32, and autocast applies any lower precision. Held in bfloat16, it loses accuracy."""
     with loading(folder):
-        model = whole_model(transformers.OwlViTForObjectDetection, folder, dtype)
+        model = whole_model(transformers.OwlViTForObjectDetection, folder, torch.float32)
         inner, positions = model.owlvit, model.config.text_config.max_position_embeddings
         words = Text(
             inner.text_model, inner.text_projection, model.config.projection_dim, load_tokenizer(folder), positions

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mmbench.backbones.cache import FeatureCache
 from mmbench.backbones.columns import Sources
-from mmbench.backbones.encoding import DETECTIONS, OUTPUTS, SEQUENCE, effective_view, encode_parts, read_parts
+from mmbench.backbones.encoding import DETECTIONS, OUTPUTS, SEQUENCE, TRUNK, effective_view, encode_parts, read_parts
 from mmbench.backbones.features import Features
 from mmbench.backbones.resolve import Backbone, Checkpoint
 from mmbench.backbones.towers import Tower
@@ -60,7 +60,7 @@ class FrozenEncoder:
         """The features of inputs that `encode` has seen."""
         keys = [[self._key(source, view) if source else None for source in sources] for view in range(views)]
         states = self._cache(kind, tokens) if tokens else None
-        return FrozenColumn(keys, self._cache(kind, 0), states, self.runtime, ragged=tokens == SEQUENCE)
+        return FrozenColumn(keys, self._cache(kind, 0), states, self.runtime, tokens)
 
     def unload(self) -> None:
         self._towers.clear()
@@ -154,9 +154,9 @@ class FrozenColumn:
         pooled: FeatureCache,
         tokens: FeatureCache | None,
         runtime: Runtime,
-        ragged: bool,
+        output: int,
     ) -> None:
-        self._keys, self._tokens, self._device, self._ragged = keys, tokens, runtime.device, ragged
+        self._keys, self._tokens, self._device, self._output = keys, tokens, runtime.device, output
         present = torch.tensor([key is not None for key in keys[0]])
         stored = [pooled.get(view) for view in keys]
         self._views = [Features(view["pooled"], present) for view in stored]
@@ -168,7 +168,7 @@ class FrozenColumn:
         if self._tokens is None:
             return features
         keys = [self._keys[view][row] for row in rows]
-        if self._ragged:
+        if self._output == SEQUENCE:
             sequences = [each["steps"] for each in self._tokens.get_sequences(list(filter(None, keys)))]
             states = pad_sequence(sequences, batch_first=True).float()
             return replace(
@@ -177,7 +177,9 @@ class FrozenColumn:
                 token_mask=prefix_mask(torch.tensor(list(map(len, sequences))), states.shape[1]),
             )
         stored = self._tokens.get(keys)
-        return replace(features, tokens=stored["tokens"].float(), token_mask=stored["token_mask"])
+        # A trunk's states go on into the tower's top, under autocast, and would only be cast back.
+        states = stored["tokens"] if self._output == TRUNK else stored["tokens"].float()
+        return replace(features, tokens=states, token_mask=stored["token_mask"])
 
     def encode(self, loaded: Features) -> Features:
         return loaded.to(self._device)

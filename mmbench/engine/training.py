@@ -56,6 +56,7 @@ def train(trial: Trial, runtime: Runtime, budget: Budget, label: str) -> dict[st
             if not math.isfinite(losses[-1]):
                 raise MMBenchError(f"{label}: the loss was not finite in epoch {epoch}. Try a lower method.lr.")
             method.after_epoch(epoch)
+            runtime.share_buffers(trial.model)
             validation.append(_validate(trial, runtime, trial.validates_every_epoch or epoch == budget.epochs))
             if validation[-1] > validation[selected] if budget.select == "best" else epoch == budget.epochs:
                 selected, best = epoch, weights.snapshot(trial.model, trial.towers)

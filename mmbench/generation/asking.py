@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from PIL import Image
 
 from mmbench.generation.journal import Journal
-from mmbench.generation.model import Answer, LanguageModel, Question
+from mmbench.generation.model import Answer, LanguageModel, Question, Refused
 from mmbench.media.sources import MediaError
 from mmbench.prefetch import prefetch
 from mmbench.storage.hashing import digest
@@ -17,6 +18,8 @@ from mmbench.storage.hashing import digest
 Step = Question | Callable[[Sequence[Answer]], Question | None]
 # Finished inquiries wait for the open ones before them, so that the order holds. No more than this many do.
 _MOST_WAITING = 1024
+# A model that has refused this many and never answered will refuse the rest too.
+_MOST_REFUSALS = 20
 
 
 @dataclass
@@ -28,6 +31,12 @@ class Inquiry:
     content: object = None  # JSON values that identify the picture
     answers: list[Answer] = field(default_factory=list)
     fault: str = ""
+
+
+class _Turn(NamedTuple):
+    inquiry: Inquiry
+    picture: Image.Image | None
+    question: Question
 
 
 def ask(model: LanguageModel, inquiries: Iterable[Inquiry], journal: Journal) -> Iterator[Inquiry]:
@@ -45,6 +54,7 @@ def ask(model: LanguageModel, inquiries: Iterable[Inquiry], journal: Journal) ->
 class _Asker:
     def __init__(self, model: LanguageModel, journal: Journal) -> None:
         self.model, self.journal, self._stopped = model, journal, False
+        self._refusals = 0
         self._key = partial(digest, model.identity)
 
     def batches(self, inquiries: Iterable[Inquiry]) -> Iterator[list[Inquiry]]:
@@ -59,33 +69,38 @@ class _Asker:
         yield batch
 
     def complete(self, batch: list[Inquiry]) -> list[Inquiry]:
-        if not (unanswered := [inquiry for inquiry in batch if self._next_question(inquiry) is not None]):
+        if not (unanswered := [inquiry for inquiry in batch if self._next_question(inquiry)]):
             return batch
         with ThreadPoolExecutor(min(8, len(unanswered))) as pool:
-            pictures = list(pool.map(_picture, unanswered))
+            shown = list(zip(unanswered, pool.map(_picture, unanswered), strict=True))
         while not self._stopped:
-            steps = [
-                (len(inquiry.answers), self._key(inquiry.content, question), picture, question, inquiry)
-                for inquiry, picture in zip(unanswered, pictures, strict=True)
-                if (question := self._next_question(inquiry)) is not None
+            turns = [
+                _Turn(each, picture, question) for each, picture in shown if (question := self._next_question(each))
             ]
-            if not steps:
+            if not turns:
                 break
-            earliest = min(step[0] for step in steps)
-            steps = [step for step in steps if step[0] == earliest]
-            # Equal pictures with equal questions are asked about once.
-            distinct = {key: (picture, question) for _, key, picture, question, _ in steps}
-            shown, questions = zip(*distinct.values(), strict=True)
-            answers = {
-                key: Answer(" ".join(answer.text.split()), answer.truncated)
-                for key, answer in zip(distinct, self.model.answer(shown, questions), strict=True)
-            }
-            # An empty answer is not kept, so the next run asks again.
-            self.journal.add({key: answer for key, answer in answers.items() if answer.text})
-            for _, key, _, question, inquiry in steps:
-                if not answers[key].text:
-                    inquiry.fault = f"{self.model.name} gave an empty answer to {question.text!r}"
+            # One step at a time for the whole batch, so that the model meets the same pictures again.
+            earliest = min(len(turn.inquiry.answers) for turn in turns)
+            self._take([turn for turn in turns if len(turn.inquiry.answers) == earliest])
         return batch
+
+    def _take(self, turns: Sequence[_Turn]) -> None:
+        keys = [self._key(turn.inquiry.content, turn.question) for turn in turns]
+        distinct = dict(zip(keys, turns, strict=True))  # equal pictures with equal questions are asked about once
+        answers, fault = dict[str, Answer](), ""
+        try:
+            _, pictures, questions = zip(*distinct.values(), strict=True)
+            for key, (text, truncated) in zip(distinct, self.model.answer(pictures, questions), strict=True):
+                # An empty answer is not kept, so the next run asks again.
+                answers |= {key: Answer(" ".join(text.split()), truncated)} if text.strip() else {}
+        except Refused as refusal:
+            self._refusals, fault = self._refusals + 1, str(refusal)
+            if self._refusals >= _MOST_REFUSALS and not self.journal.has_answers():
+                raise
+        self.journal.add(answers)
+        for key, turn in zip(keys, turns, strict=True):
+            if key not in answers:
+                turn.inquiry.fault = fault or f"{self.model.name} gave an empty answer to {turn.question.text!r}"
 
     def stop(self) -> None:
         self._stopped = True

@@ -53,6 +53,10 @@ class Journal:
             row = self._database.execute("SELECT text, truncated FROM answers WHERE key = ?", [key]).fetchone()
         return row and Answer(row[0], bool(row[1]))
 
+    def has_answers(self) -> bool:
+        with self._lock:
+            return self._database.execute("SELECT 1 FROM answers LIMIT 1").fetchone() is not None
+
     def add(self, answers: Mapping[str, Answer]) -> None:
         with self._lock, self._database as database:
             database.executemany("REPLACE INTO answers VALUES (?, ?, ?)", [(k, *each) for k, each in answers.items()])

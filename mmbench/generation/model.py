@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from PIL import Image
 from pydantic import Field
 
+from mmbench.errors import UsageError
 from mmbench.options import Options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"  # small enough for a CPU
@@ -21,6 +22,10 @@ class Question(NamedTuple):
 class Answer(NamedTuple):
     text: str
     truncated: bool  # the model had not finished when it reached the limit on new tokens
+
+
+class Refused(UsageError):
+    """A model turned one question down, and may well answer the next."""
 
 
 class GenerationOptions(Options):

@@ -15,11 +15,12 @@ import requests
 from PIL import Image
 
 from mmbench.errors import MMBenchError, UsageError
-from mmbench.generation.model import Answer, GenerationOptions, LanguageModel, Question
+from mmbench.generation.model import Answer, GenerationOptions, LanguageModel, Question, Refused
 
 _LONGEST_SIDE = 2048
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
 _PASSING = (408, 409, 429, 500, 502, 503, 504)
+_ABOUT_THE_PICTURE = (400, 413, 422)
 
 
 class ServedModel(LanguageModel):
@@ -79,6 +80,8 @@ class ServedModel(LanguageModel):
                 if response.status_code == 200:
                     return response
                 problem = f"status {response.status_code}: {self._quoted(response)}"
+                if response.status_code in _ABOUT_THE_PICTURE:
+                    raise Refused(f"{self._url} refused the request with {problem}")
                 if response.status_code not in _PASSING:
                     remedy = f"Check the address, the model's name and the key in {self._options.key_variable}."
                     raise UsageError(f"{self._url} refused the request with {problem}\n{remedy}")

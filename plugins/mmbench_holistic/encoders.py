@@ -11,12 +11,33 @@ from torch import Tensor, nn
 
 from mmbench import AttentionTop, ClassTokenTop, UsageError
 
+_USUAL_DEVIATION = 0.02
+
 
 def branch_copies(weight: Tensor, count: int, noise: float | None) -> nn.Parameter:
     """`count` copies with some noise, since equal branches would get equal gradients. None draws them afresh."""
     weight = weight.detach().float().cpu()
     spread = weight.std() * torch.randn(count, *weight.shape)
     return nn.Parameter(spread if noise is None else weight + spread * noise * (count > 1))
+
+
+class Queries(nn.Module):
+    """Copies of a pretrained vector whose natural size is `unit`, kept at the size of ordinary weights.
+
+    Their noise and their learning are then in proportion to their effect, whatever scale the backbone stored them at.
+    """
+
+    start: Tensor
+    factor: Tensor
+
+    def __init__(self, vector: Tensor, unit: float, count: int, noise: float) -> None:
+        super().__init__()
+        self.register_buffer("factor", torch.tensor(unit / _USUAL_DEVIATION))
+        self.register_buffer("start", vector.detach().float().cpu().clone())
+        self.offsets = nn.Parameter(torch.randn(count, len(vector)) * _USUAL_DEVIATION * noise * (count > 1))
+
+    def forward(self) -> Tensor:
+        return self.start + self.factor * self.offsets
 
 
 class ParallelLinear(nn.Module):
@@ -93,18 +114,24 @@ class QueryEncoder(nn.Module):
         self.top = top
         self.attention = copy.deepcopy(top.attention).float().requires_grad_()
         self.expand = copy.deepcopy(top.expand).float().requires_grad_()
-        self.queries = branch_copies(top.query.flatten(), queries, noise)
+        # SigLIP's learned query is almost zero, and its bias does the work. So the size is taken after that layer.
+        to_query, bias = self.attention.in_proj_weight.chunk(3)[0], self.attention.in_proj_bias.chunk(3)[0]
+        query = top.query.detach().float().flatten()
+        unit = ((to_query @ query + bias).norm() / to_query.norm()).item()
+        self.queries = Queries(
+            query * (noise is not None or queries == 1), unit, queries, 1 if noise is None else noise
+        )
         self.contract = ParallelLinear(top.contract, streams, noise)
 
     def forward(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        pooled = self._attend(states.float())[:, None]  # (B, 1, queries, w)
+        pooled = self._attend(states)[:, None]  # (B, 1, queries, w)
         return (pooled + self.contract(self.expand(pooled))).flatten(1, 2), states
 
     def write(self, branch: int) -> None:
         top = self.top
         top.attention.load_state_dict(self.attention.state_dict())
         top.expand.load_state_dict(self.expand.state_dict())
-        top.query.copy_(self.queries[branch % len(self.queries)])
+        top.query.copy_(self.queries()[branch % len(self.queries.offsets)])
         self.contract.write(top.contract, branch % len(self.contract.weight))
 
     def _attend(self, states: Tensor) -> Tensor:
@@ -115,8 +142,10 @@ class QueryEncoder(nn.Module):
         attention, heads = self.attention, self.attention.num_heads
         to_query, to_key, to_value = attention.in_proj_weight.unflatten(0, (3, heads, -1))  # each (heads, d, w)
         query_bias, _, value_bias = attention.in_proj_bias.unflatten(0, (3, heads, -1))
-        queries = torch.einsum("qw,hdw->qhd", self.queries, to_query) + query_bias
-        probes = torch.einsum("qhd,hdw->qhw", queries * queries.shape[2] ** -0.5, to_key)
-        weights = (states @ probes.flatten(0, 1).T).softmax(dim=1)  # (B, L, queries x heads)
-        means = (weights.mT @ states).unflatten(1, (-1, heads))
-        return attention.out_proj((torch.einsum("bqhw,hdw->bqhd", means, to_value) + value_bias).flatten(2))
+        queries = self.queries() @ to_query.mT + query_bias[:, None]  # (heads, queries, d)
+        probes = (queries * queries.shape[2] ** -0.5 @ to_key).flatten(0, 1)
+        means = (states @ probes.T).softmax(dim=1).mT @ states  # (B, heads x queries, w)
+        values = map(
+            nn.functional.linear, (each.contiguous() for each in means.chunk(heads, dim=1)), to_value, value_bias
+        )
+        return attention.out_proj(torch.cat(list(values), dim=2))

@@ -36,17 +36,17 @@ class MachHead(Head):
         self.norm = nn.BatchNorm1d(channels // 4, affine=False)
 
     def match(self, cells: Tensor, texts: Texts) -> Tensor:
-        pictures, count, length, _ = texts.tokens.shape
-        queries = self.norm(self.query(cells).flatten(0, 1)).view(
-            pictures, -1, self.heads, self.query.out_features // self.heads
-        )
-        keys = self.key(texts.tokens).view(pictures, count * length, self.heads, -1) * queries.shape[3] ** -0.5
+        queries = self.norm(self.query(cells).flatten(0, 1)).unflatten(0, cells.shape[:2]).chunk(self.heads, dim=2)
+        keys = (self.key(texts.tokens).flatten(1, 2) * queries[0].shape[2] ** -0.5).chunk(self.heads, dim=2)
         # Only the mean over channels is read out, so each head needs one number for each token, not a vector.
         values = texts.tokens @ self.value.weight.unflatten(0, (self.heads, -1)).mean(dim=1).T
-        # The cells come last, so that the softmax over a few tokens is vectorised across them.
-        logits = (keys.transpose(1, 2) @ queries.permute(0, 2, 3, 1)).unflatten(2, (count, length))  # (B, h, N, L, P)
-        weights = logits.masked_fill(~texts.mask[:, None, :, :, None], -torch.inf).softmax(dim=3)
-        return (values.permute(0, 3, 1, 2)[:, :, :, None] @ weights)[:, :, :, 0].mean(dim=1)
+        padding = torch.where(texts.mask, 0, -torch.inf).to(keys[0].dtype).flatten(1)[..., None]
+        outputs = []
+        # Head by head and with the cells last, the softmax over a few tokens is vectorised and stays in cache.
+        for query, key, value in zip(queries, keys, values.unbind(dim=3), strict=True):
+            weights = torch.baddbmm(padding, key, query.mT).unflatten(1, value.shape[1:]).softmax(dim=2)  # (B, N, L, P)
+            outputs.append((weights * value[..., None]).sum(dim=2, dtype=self.tau.dtype))
+        return torch.stack(outputs).mean(dim=0)
 
 
 class ContrastiveHead(Head):

@@ -75,7 +75,7 @@ class Jepa(nn.Module):
             len(pair), len(self.mask_token), dtype=self.mask_token.dtype, device=masks.device
         )
         masked = projected[picture].index_put((pair, cell), tokens.to(projected.dtype))
-        pooled = self.pool(masked.mT.unflatten(2, self.grid)).flatten(2).mT
+        pooled = self._shrunk(masked.unflatten(1, self.grid))
         both = torch.cat([self.visual(pooled), self.textual(texts.tokens[picture, expression])], dim=2)
         keys, values = both.unflatten(3, (self.heads, -1)).transpose(2, 3)
         seen = torch.cat([masks.new_ones(pooled.shape[:2]), texts.mask[picture, expression]], dim=1)
@@ -89,6 +89,13 @@ class Jepa(nn.Module):
             for each in (self.output(attended[pair, slot]), targets[picture[pair], cell])
         )
         return 1 - (found * wanted).sum(dim=1).mean() + 0.5 * smooth_l1_loss(found, wanted)
+
+    def _shrunk(self, cells: Tensor) -> Tensor:
+        """`pool` on (M, h, w, C) cells. A convolution's own gradient is several times slower on a CPU."""
+        kernel, size = self.pool.weight[:, 0].permute(1, 2, 0), self.pool.stride[0]
+        down, across = (length // size for length in self.grid)
+        blocks = cells[:, : down * size, : across * size].unflatten(2, (across, size)).unflatten(1, (down, size))
+        return (blocks * kernel[:, None]).sum(dim=(2, 4)).flatten(1, 2)
 
     def follow(self, momentum: float) -> None:
         for own, student in zip(self.teacher.parameters(), self.student.parameters(), strict=True):

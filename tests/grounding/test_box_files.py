@@ -247,3 +247,16 @@ def test_a_limit_keeps_whole_pictures_from_every_split(refcoco):
 )
 def test_the_real_samples_are_read_whole(shared, folder, task, counts):
     assert list(plan(task, shared / "data" / folder, "whole-image").protocol.counts.values()) == counts
+
+
+@pytest.mark.parametrize("layout", ["{split}.json", "{split}/{split}.json", "{split}/_annotations.coco.json"])
+def test_splits_that_number_their_pictures_alike_each_get_their_own(tmp_path, layout):
+    for split, start in (("train", 0), ("valid", 21)):
+        content = json.loads(build.detections(tmp_path / "draft", range(start, start + 5), captions=True).read_text())
+        for number, image in enumerate(content["images"]):
+            (tmp_path / "own" / split).mkdir(parents=True, exist_ok=True)
+            shutil.move(tmp_path / "draft" / "images" / image["file_name"], tmp_path / "own" / split / f"{number}.jpg")
+            image["file_name"] = f"{number}.jpg"
+        write_json(tmp_path / "own" / layout.format(split=split), content)
+    scenes = plan("grounding", tmp_path / "own").task.scenes
+    assert [{scene.path.parent.name for scene in scenes[split]} for split in ("train", "val")] == [{"train"}, {"valid"}]

@@ -209,3 +209,24 @@ def test_somebody_elses_file_is_not_overwritten(run, folder, tmp_path):
 )
 def test_only_the_part_of_an_answer_that_gives_its_kind_is_kept(kind, answer, kept):
     assert KINDS[kind].caption(answer) == kept
+
+
+def test_a_picture_that_the_server_refuses_fails_alone_but_a_server_that_refuses_all_stops_the_job(
+    run, folder, tmp_path
+):
+    with chat_server(lambda number, _: (400, "too small") if number == 1 else None) as server:
+        assert "Left out 1 pictures" in run(folder, server, "--concurrency 1 --skip-failed").stderr
+    assert len(lines(tmp_path / "out.jsonl")) == 5
+    for number in range(6, 40):
+        picture(folder / f"{number}.png", number)
+    with chat_server(lambda *_: (400, "no vision")) as server:
+        assert "no vision" in run(folder, server, "--concurrency 1", code=2, output=tmp_path / "new.jsonl").stderr
+    assert len(server.asked) == 20
+
+
+def test_other_files_are_named_and_hidden_folders_passed_over(run, folder, tmp_path):
+    picture(folder / ".thumbnails" / "a.png")
+    (folder / "b.HEIC").write_bytes(b"x")
+    with chat_server() as server:
+        assert "not read as pictures: 1 .heic" in run(folder, server, "--kind nouns").stderr
+    assert len(lines(tmp_path / "out.jsonl")) == 6

@@ -120,3 +120,12 @@ def test_fusion_is_the_plain_mean_unless_another_is_chosen(models):
     assert [score(use="a,b"), score(use="2"), score(use="c, a", fusion="max")] == pytest.approx([0.7, -0.6, 0.6])
     with pytest.raises(UsageError, match=r"no branch 'd'\. Choices: 0, 1, 2, a, b, c"):
         score(use="d")
+
+
+def test_queries_part_ways_even_if_the_backbones_own_is_zero(models):
+    """The real SigLIP's is, to within 2e-4: its bias does the work."""
+    tower = tower_of(models, "siglip")
+    with torch.no_grad():
+        tower.model.head.probe.zero_()
+    found = branches(holistic(tower, noise=1), tower, pixels(tower))
+    assert (found[:, 0] - found[:, 1]).abs().max() > 1e-3

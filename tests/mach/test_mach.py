@@ -1,9 +1,12 @@
+import json
+
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 
 import box_builders as build
+import builders
 import mmbench
 from mmbench import UsageError
 from mmbench.engine.plan import Request, make_plan
@@ -157,3 +160,14 @@ def test_a_checkpoint_is_scored_on_another_dataset_unless_it_has_seen_it(tmp_pat
         mmbench.evaluate("mach-jepa", "refcocog", data=root, checkpoint="refcoco")
     with pytest.raises(UsageError, match="cannot be scored on demo-captions"):
         mmbench.evaluate("mach-jepa", "demo-captions", checkpoint="refcoco", settings={"task.train_items": 4})
+
+
+def test_weights_from_two_processes_score_on_one_as_they_did_there(rows, tmp_path):
+    data = build.mdetr(tmp_path / "data", sizes={"train": 10, "val": 18})
+    command = (
+        "eval --method mach-jepa --task refcoco --backbone tiny --seeds 0 --set task.epochs=3 --set task.select=last"
+    )
+    result = builders.mmbench_process(*command.split(), "--data", data, "--processes", 2, "--json")
+    assert result.returncode == 0, result.stderr
+    (two,), (one,) = json.loads(result.stdout), rows(command, "--checkpoint refcoco --data", data)
+    assert one["metrics"]["val_miou"]["mean"] == pytest.approx(two["metrics"]["val_miou"]["mean"], abs=1e-4)

@@ -8,7 +8,7 @@ from typing import Any
 from mmbench.errors import UsageError
 from mmbench.tasks.grounding.checks import sound_scenes, with_digests
 from mmbench.tasks.grounding.coco import read_coco, stated_size
-from mmbench.tasks.grounding.layouts import picture_finder, picture_folders
+from mmbench.tasks.grounding.layouts import PictureFinder, picture_folders
 from mmbench.tasks.grounding.scenes import Box, Expression, Scene, as_box
 from mmbench.tasks.retrieval.picture_sets import Picture
 
@@ -28,10 +28,10 @@ def read_boxes(path: Path, images: str | None, corners: bool) -> tuple[dict[str,
     if not path.is_file():
         raise UsageError(f"{path} is no file.")
     file = read_coco(path)
-    find = cache(picture_finder(picture_folders(file, path), images))
+    find = cache(PictureFinder(images, picture_folders(file, path)).find)
     scenes = []
     for number, record in enumerate(file.annotations):
-        image, box = file.images[record.text("image_id")], as_box(record.first(["bbox"]), corners)
+        image, box = file.images[record.text("image_id")], as_box(record.first(["bbox"]), corners or file.has_corners)
         name, wrong = image.required("file_name"), () if box else (f"{record.place} has a box with no area",)
         # The expression only carries the annotation's place through the checks.
         expressions = (Expression(str(number), (box,)),) if box else ()

@@ -23,6 +23,11 @@ class CocoFile(NamedTuple):
         return self.content["info"] if isinstance(self.content.get("info"), dict) else {}
 
     @property
+    def has_corners(self) -> bool:
+        """Whether it declares that its boxes are x1, y1, x2, y2."""
+        return self.info.get("box_format") == "xyxy"
+
+    @property
     def models(self) -> list[str]:
         """Those that wrote its expressions."""
         credit = self.info.get("generated_by") or []

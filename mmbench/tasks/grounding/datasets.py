@@ -30,7 +30,7 @@ class DatasetTask(GroundingTask):
         for name in names:
             if name not in DATASETS:
                 raise unknown("target", name, [*DATASETS, "all"])
-            root = data if name == own and (data or options.hub) else self.folder_of(name)
+            root = None if name == own and options.hub else self.folder_of(name)
             found = read_dataset(
                 name, root, options.labels == "cleaned", options.images, options.hub if name == own else None
             )
@@ -57,6 +57,8 @@ class DatasetTask(GroundingTask):
 
     def folder_of(self, name: str) -> Path | None:
         """The three datasets often share a folder, or lie side by side."""
+        if name == self.spec.name and self.data:
+            return self.data
         near = [self.data, self.data.parent / name] if self.data else []
         places = [*near, *(data_path(None, each) for each in (name, *DATASETS))]
         found = (place for place in places if place and place.is_dir() and has_dataset(name, place))

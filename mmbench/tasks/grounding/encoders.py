@@ -49,6 +49,7 @@ class Encoders:
     def __init__(self, frozen: Frozen, needs: Needs, towers: nn.ModuleDict, size: int | None, detects: bool) -> None:
         self.frozen, self.towers, self.runtime = frozen, towers, frozen.runtime
         self._needs, self._size, self._detects = needs, size, detects
+        self._reads_texts = needs.maps or needs.crops  # otherwise they are encoded only if the method turns out to ask
         self.runs_pictures = needs.maps and (bool(towers) or size is not None)
         self.padded_side = size if frozen.backbone.provider("image").spec.padded else None
 
@@ -60,7 +61,7 @@ class Encoders:
             self.frozen.detector.encode(f"{label} expressions for the detector", "text", sources)
         if self._needs.maps and not self.runs_pictures:
             self.frozen.main.encode(f"{label} pictures", "image", pictures, tokens=CELLS)
-        if self._needs.backbone and not self.towers:
+        if self._reads_texts and not self.towers:
             self.frozen.main.encode(f"{label} expressions", "text", sources, tokens=self._text_tokens)
 
     def texts(self, texts: Sequence[str]) -> Features:
@@ -81,7 +82,7 @@ class Encoders:
             cut |= self.frozen.detector.column("text", sources).cut
         if self.towers:
             cut |= torch.tensor([self._tower("text").prepare(text).truncated for text in texts])
-        elif self._needs.backbone:
+        elif self._reads_texts:
             cut |= self.frozen.main.column("text", sources).cut
         return int(cut.sum())
 

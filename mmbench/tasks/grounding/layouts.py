@@ -3,9 +3,9 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 from mmbench.errors import UsageError, some_of
@@ -28,24 +28,31 @@ def split_name(word: str, place: object) -> str:
     return _SPLIT_OF[word.casefold()]
 
 
-def picture_finder(folders: Sequence[Path], given: str | None) -> Callable[[str], Path | None]:
+class PictureFinder:
     """A file name is tried as a path below each folder, and then by its stem anywhere below them."""
-    if given is not None:
-        if not (folder := Path(given).expanduser()).is_dir():
-            raise UsageError(f"The folder of pictures {given} does not exist.")
-        folders = [folder.resolve()]
-    index = cache(lambda folder: MediaIndex([folder], ["image"]))
 
-    def find(name: str) -> Path | None:
-        path = PurePosixPath(name.replace("\\", "/"))
-        direct = (folder / below / path for folder in folders for below in ("", *_IMAGE_FOLDERS))
+    def __init__(self, given: str | None, also: Sequence[Path] = ()) -> None:
+        """`given` is the only folder to look in. `also` has those to try after a file's own."""
+        if given is not None and not Path(given).expanduser().is_dir():
+            raise UsageError(f"The folder of pictures {given} does not exist.")
+        self._given, self._also = [Path(given).expanduser().resolve()] if given else [], also
+        self._index = cache(lambda folder: MediaIndex([folder], ["image"]))
+
+    def located(self, scenes: Iterable[Scene], folders: Sequence[Path] = (), split: str = "") -> list[Scene]:
+        find = cache(partial(self.find, folders=folders, split=split))
+        return [replace(scene, path=find(scene.file)) for scene in scenes]
+
+    def find(self, name: str, folders: Sequence[Path] = (), split: str = "") -> Path | None:
+        folders, path = self._given or [*folders, *self._also], PurePosixPath(name.replace("\\", "/"))
+        # Each split may number its pictures from 1, so its own folder comes first.
+        words = [split, *(word for word, own in _SPLIT_OF.items() if own == split)]
+        inside = [*words, *(f"images/{word}" for word in words), "", *_IMAGE_FOLDERS]
+        direct = (folder / below / path for folder in folders for below in inside)
         stem = media_stem(path.name)
         stems = [stem, stem.rpartition("_")[2]] if stem.startswith("COCO_") else [stem]
         # Unlike Path.is_file, this never raises, whatever the name holds.
         found = next(filter(os.path.isfile, direct), None)
-        return found or next(filter(None, (index(folder).find(stems) for folder in folders)), None)
-
-    return find
+        return found or next(filter(None, (self._index(folder).find(stems) for folder in folders)), None)
 
 
 def picture_folders(file: CocoFile, path: Path) -> list[Path]:
@@ -55,73 +62,79 @@ def picture_folders(file: CocoFile, path: Path) -> list[Path]:
 
 
 def has_dataset(name: str, root: Path) -> bool:
-    return bool(_refs(name, root) or _split_files(root, rf"finetune_{re.escape(name)}_(\w+)\.json"))
+    """Whether the folder plainly holds this dataset, and not just a pickle that may be another's."""
+    refs = _refs(name, root)
+    return bool(refs and refs.parent.name.casefold() == name) or bool(_split_files(root, _mdetr_names(name)))
 
 
 def read_dataset(name: str, root: Path | None, cleaned: bool, images: str | None, copy: str | None) -> Annotated:
     """From the refer pickle, MDETR's files or parquet in `root`, or else from the hub."""
     if root is not None and root.is_file():
         raise UsageError(f"--data should be the dataset's folder. For one file, use --task grounding --data {root}.")
-    place = root or hub.fetched(copy or DATASETS[name].hub)
-    folders, pattern = _around(place), re.escape(name)
-    reviewed = _split_files(place, rf"{pattern}_([a-z]+)_reviewed\.json")
-    if not has_dataset(name, place) and hub.parquet_files(place):
+    place, cleaned_names = (
+        root or hub.fetched(copy or DATASETS[name].hub),
+        rf"{re.escape(name)}_([a-z]+)_reviewed\.json",
+    )
+    folders, refs, reviewed = _around(place), _refs(name, place), _split_files(place, cleaned_names)
+    if not (refs or has_dataset(name, place)) and hub.parquet_files(place):
         folders.insert(0, place := hub.converted(name, place))
-    if refs := _refs(name, place):
-        found = Annotated({split_name(split, refs): own for split, own in refer_scenes(refs).items()})
+    finder = PictureFinder(images, folders)
+    if refs:
+        found = Annotated({split_name(s, refs): merged(finder.located(own)) for s, own in refer_scenes(refs).items()})
     else:
-        found = _read_files(_split_files(place, rf"finetune_{pattern}_([a-z]+)\.json"), corners=False)
-        found.all_objects = False
+        found = replace(_read_files(_split_files(place, _mdetr_names(name)), False, finder), all_objects=False)
     if cleaned:
-        files = reviewed or _split_files(hub.fetched(*CLEANED_COPY), rf"{pattern}_([a-z]+)_reviewed\.json")
-        tests = _read_files({split: path for split, path in files.items() if split != "train"}, corners=False)
+        files = reviewed or _split_files(hub.fetched(*CLEANED_COPY), cleaned_names)
+        tests = _read_files({split: path for split, path in files.items() if split != "train"}, False, finder)
         training = {split: own for split, own in found.splits.items() if split == "train"}
         found = Annotated(training | tests.splits, tests.dropped, all_objects=False)
     if not found.splits:
         hint = " Its cleaned labels are there: add --set task.labels=cleaned." * bool(reviewed)
         wanted = f"{name}/refs({DATASETS[name].partition}).p, finetune_{name}_val.json or parquet files"
         raise UsageError(f"Found no {name} in {place}: expected {wanted}.{hint}")
-    return _located(found, picture_finder(folders, images))
+    return found
 
 
 def read_own(
     place: Path, unsplit: str, corners: bool, images: str | None, also: Sequence[str | Path] = ()
 ) -> Annotated:
     """One COCO-style file, or a folder with one for each split. Pictures not found near it may lie below `also`."""
-    files = (
-        {unsplit: place}
-        if place.is_file()
-        else _split_files(place, r"(?:.*[-_.])?(train|val|test[ab]?)(?:\d{4})?\.json")
-    )
-    if not files and len(lone := list(place.glob("*.json"))) == 1:
-        files = {unsplit: lone[0]}
+    files = {unsplit: place}
+    if place.is_dir():
+        by_folder = {
+            s: list(path.glob("*.json")) for path in place.iterdir() if (s := _SPLIT_OF.get(path.name.casefold()))
+        }
+        lone = list(place.glob("*.json"))
+        files = (
+            _split_files(place, r"(?:.*[-_.])?(train|val|valid|test[ab]?)(?:\d{4})?\.json")
+            or {
+                split: own[0] for split, own in by_folder.items() if own and all(len(x) < 2 for x in by_folder.values())
+            }
+            or ({unsplit: lone[0]} if len(lone) == 1 else {})
+        )
     if not files:
         raise UsageError(f"{place} should hold train.json, val.json or test.json, or one COCO-style file.")
-    folders: list[Path] = [] if place.is_file() else [place]
-    found = _read_files(files, corners, folders)
-    folders += filter(Path.is_dir, (Path(each).expanduser() for each in also))
-    return _located(found, picture_finder(list(dict.fromkeys(folders)), images))
+    others = list(filter(Path.is_dir, (Path(each).expanduser() for each in (place, *also))))
+    return _read_files(files, corners, PictureFinder(images, others))
 
 
-def _read_files(files: Mapping[str, Path], corners: bool, folders: list[Path] | None = None) -> Annotated:
+def _read_files(files: Mapping[str, Path], corners: bool, finder: PictureFinder) -> Annotated:
     splits: dict[str, list[Scene]] = defaultdict(list)
     dropped: dict[str, int] = defaultdict(int)
     models: set[str] = set()
     for split, path in files.items():
-        file = read_coco(path)
+        file, scenes = read_coco(path), defaultdict(list)
         models.update(file.models)
-        if folders is not None:
-            folders += picture_folders(file, path)
-        for own, scene, count in coco_scenes(file, corners):
-            splits[name := split_name(own, path) if own else split].append(scene)
+        for own, scene, count in coco_scenes(file, corners or file.has_corners):
+            scenes[name := split_name(own, path) if own else split].append(scene)
             dropped[name] += count
-    return Annotated(dict(splits), dict(dropped), models=sorted(models))
+        for name, found in scenes.items():
+            splits[name] += finder.located(found, picture_folders(file, path), name)
+    return Annotated({split: merged(own) for split, own in splits.items()}, dict(dropped), models=sorted(models))
 
 
-def _located(found: Annotated, find: Callable[[str], Path | None]) -> Annotated:
-    find = cache(find)
-    splits = {split: merged(replace(s, path=find(s.file)) for s in own) for split, own in found.splits.items()}
-    return replace(found, splits=splits)
+def _mdetr_names(name: str) -> str:
+    return rf"finetune_{re.escape(name)}_([a-z]+)\.json"
 
 
 def _around(folder: Path) -> list[Path]:

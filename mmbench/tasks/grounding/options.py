@@ -11,7 +11,7 @@ Names = Annotated[tuple[Place, ...], BeforeValidator(listed), Field(min_length=1
 
 class GroundingOptions(Options):
     train: Names | None = Field(None, description="other training data: COCO-style files or dataset names, with commas")
-    candidates: Literal["free", "true"] = Field(
+    candidates: Annotated[Literal["free", "true"], BeforeValidator(lambda value: str(value).lower())] = Field(
         "free", description="free, or true to hand methods the annotated boxes, which is a far easier protocol"
     )
     missing: Literal["error", "skip"] = Field("error", description="for a broken picture or box: error, or skip it")

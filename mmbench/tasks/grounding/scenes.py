@@ -54,7 +54,7 @@ def merged(scenes: Iterable[Scene]) -> list[Scene]:
     """One scene for each picture. Neither their order nor that of their expressions owes anything to a file's."""
     groups: dict[object, list[Scene]] = {}
     for scene in scenes:
-        groups.setdefault(scene.id if scene.id.startswith("coco-") else (scene.id, scene.path), []).append(scene)
+        groups.setdefault((scene.id, scene.path), []).append(scene)
     joined = [
         replace(
             own[0],

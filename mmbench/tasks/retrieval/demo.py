@@ -4,19 +4,14 @@ No two clips share all their attributes, so every test caption is a new combinat
 """
 
 import itertools
-import json
 import random
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mmbench.console import progress
-from mmbench.storage.atomic import build_folder_once
-from mmbench.storage.locations import cache_folder
-from mmbench.tasks.retrieval.corpus import Corpus
-from mmbench.tasks.retrieval.manifest import read_manifest
-from mmbench.tasks.retrieval.task import RetrievalTask
+from mmbench.tasks.retrieval.own_data import GeneratedTask
 from mmbench.tasks.splits import SPLITS
 
 _COLOURS = {
@@ -44,15 +39,12 @@ _SIDE, _FRAMES, _RATE = 64, 4, 16_000  # a clip lasts one second
 _ABSENT = 0.03  # the share of clips without sound, and of those without a subtitle
 
 
-class DemoTask(RetrievalTask):
-    def read(self, data: Path | None) -> Corpus:
-        sizes = [getattr(self.options, f"{split}_items") for split in SPLITS]
-        name = f"{self.spec.name}-v{self.spec.version}-{'-'.join(map(str, sizes))}"
-        folder = build_folder_once(cache_folder("datasets") / name, partial(_generate, sizes))
-        return read_manifest(folder / "manifest.jsonl")
+class DemoTask(GeneratedTask):
+    def generate(self, sizes: list[int], folder: Path) -> list[dict[str, Any]]:
+        return _generate(sizes, folder)
 
 
-def _generate(sizes: list[int], folder: Path) -> None:
+def _generate(sizes: list[int], folder: Path) -> list[dict[str, Any]]:
     scenes = list(itertools.product(_COLOURS, _SHAPES, _PITCHES, _RHYTHMS, _PLACES))
     random.Random(0).shuffle(scenes)
     splits = [split for split, size in zip(SPLITS, sizes, strict=True) for _ in range(size)]
@@ -66,7 +58,7 @@ def _generate(sizes: list[int], folder: Path) -> None:
             caption = f"a {colour} {shape} with a {pitch} {rhythm} in the {place}"
             rows.append({"id": name, "split": split, "caption": caption, "video": f"{name}.mp4", "subtitle": subtitle})
             advance(1)
-    (folder / "manifest.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return rows
 
 
 def _frames(colour: str, shape: str, rng: np.random.Generator) -> np.ndarray:

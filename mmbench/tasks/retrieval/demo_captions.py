@@ -1,20 +1,14 @@
 """`demo-captions`: generated scenes with six kinds of caption, each of which tells a part of the scene."""
 
-import json
 import random
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mmbench.console import progress
 from mmbench.media.scenes import COLOURS, SHAPES, shape_mask
-from mmbench.storage.atomic import build_folder_once
-from mmbench.storage.locations import cache_folder
-from mmbench.tasks.retrieval.corpus import Corpus
-from mmbench.tasks.retrieval.manifest import read_manifest
-from mmbench.tasks.retrieval.task import RetrievalTask
+from mmbench.tasks.retrieval.own_data import GeneratedTask
 from mmbench.tasks.splits import SPLITS
 
 _SIDE = 64
@@ -72,15 +66,12 @@ class Scene(NamedTuple):
         }
 
 
-class CaptionsDemoTask(RetrievalTask):
-    def read(self, data: Path | None) -> Corpus:
-        sizes = [getattr(self.options, f"{split}_items") for split in SPLITS]
-        name = f"{self.spec.name}-v{self.spec.version}-{'-'.join(map(str, sizes))}"
-        folder = build_folder_once(cache_folder("datasets") / name, partial(_generate, sizes))
-        return read_manifest(folder / "manifest.jsonl")
+class CaptionsDemoTask(GeneratedTask):
+    def generate(self, sizes: list[int], folder: Path) -> list[dict[str, Any]]:
+        return _generate(sizes, folder)
 
 
-def _generate(sizes: list[int], folder: Path) -> None:
+def _generate(sizes: list[int], folder: Path) -> list[dict[str, Any]]:
     from PIL import Image
 
     chooser, scenes = random.Random(0), dict[Scene, None]()
@@ -97,7 +88,7 @@ def _generate(sizes: list[int], folder: Path) -> None:
             Image.fromarray(_draw(scene, np.random.default_rng(number))).save(folder / name, compress_level=1)
             rows.append({"image": name, "split": split, "caption": list(captions.values()), "kinds": list(captions)})
             advance(1)
-    (folder / "manifest.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return rows
 
 
 def _draw(scene: Scene, rng: np.random.Generator) -> np.ndarray:

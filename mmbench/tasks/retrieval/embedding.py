@@ -60,7 +60,7 @@ class Embedder(nn.Module):
             return self.method.read_pictures(states)[: 1 + with_states]
 
         if not isinstance(self._top, ClassTokenTop):
-            return run(trunk)
+            return run(trunk if torch.is_autocast_enabled(trunk.device.type) else trunk.float())
         with self.runtime.autocast():  # this is most of a tower's work, and is done as the tower would do it
             return in_small_batches(run, self.inputs.tower(self.modalities[0]).batch_size(trunk.device), trunk)
 

@@ -46,7 +46,7 @@ class PictureEncoder(nn.Module):
 def export_encoder(trained: Trained, backbone: Backbone, folder: Path, form: Format, branch: str | None) -> None:
     """Write the first of the seeds. The folder appears whole or not at all."""
     origin, needs = trained.origin, trained.options.needs()
-    if list(origin.shape["towers"].values()) != ["image"] or needs.tokens:
+    if origin.family != "retrieval" or list(origin.shape["towers"].values()) != ["image"] or needs.tokens:
         raise UsageError(f"{origin.method} does not embed a picture on its own, so it has no such encoder to export.")
     if branch is not None and (form == "torch" or not needs.trunk):
         raise UsageError("--branch chooses among a method's branches for --format transformers. Leave it out.")

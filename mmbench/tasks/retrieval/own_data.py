@@ -1,11 +1,17 @@
-"""The `retrieval` task: a user's own manifest."""
+"""The tasks that read a manifest: a user's own, or a generated one."""
 
+import json
+from abc import abstractmethod
 from pathlib import Path
+from typing import Any
 
 from mmbench.errors import UsageError, some_of
+from mmbench.storage.atomic import build_folder_once
+from mmbench.storage.locations import cache_folder
 from mmbench.tasks.retrieval.corpus import Corpus
 from mmbench.tasks.retrieval.manifest import find_manifest, read_manifest
 from mmbench.tasks.retrieval.task import RetrievalTask
+from mmbench.tasks.splits import SPLITS
 
 
 class ManifestTask(RetrievalTask):
@@ -16,3 +22,20 @@ class ManifestTask(RetrievalTask):
         if unused := corpus.unused_columns:
             self.note(f"These columns are not used unless task.modalities names them: {some_of(unused)}.")
         return corpus
+
+
+class GeneratedTask(RetrievalTask):
+    @abstractmethod
+    def generate(self, sizes: list[int], folder: Path) -> list[dict[str, Any]]:
+        """Write the media for splits of these sizes, and return the manifest's rows."""
+
+    def read(self, data: Path | None) -> Corpus:
+        sizes = [getattr(self.options, f"{split}_items") for split in SPLITS]
+
+        def fill(folder: Path) -> None:
+            (folder / "manifest.jsonl").write_text(
+                "".join(f"{json.dumps(row)}\n" for row in self.generate(sizes, folder))
+            )
+
+        name = f"{self.spec.name}-v{self.spec.version}-{'-'.join(map(str, sizes))}"
+        return read_manifest(build_folder_once(cache_folder("datasets") / name, fill) / "manifest.jsonl")

@@ -1,11 +1,13 @@
 """The pictures that a pipeline is given, in whichever layout the retrieval tasks read."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mmbench.errors import UsageError
+from mmbench.console import note
+from mmbench.errors import UsageError, some_of
 from mmbench.media.sources import MediaError, Source, kind_of
 from mmbench.storage.hashing import file_digests
 from mmbench.tasks.discovery import MediaIndex, files_below
@@ -62,10 +64,18 @@ def with_digests(pictures: Sequence[Picture]) -> list[Picture]:
 
 
 def _from_folder(folder: Path) -> Iterator[Picture]:
+    others = Counter[str]()
     for path in sorted(files_below(folder)):
+        if any(part.startswith(".") for part in path.relative_to(folder).parts):  # such as a viewer's thumbnails
+            continue
         if kind_of(path.name) == "image":
             text = read_text_file(beside) if (beside := path.with_suffix(".txt")).is_file() else ""
             yield Picture(path.relative_to(folder).as_posix(), Source("image", path=path), [text] if text else [])
+        elif path.suffix.casefold() not in (".txt", ".jsonl", ".answers"):
+            others[path.suffix.casefold() or "without an ending"] += 1
+    if others:
+        counts = (f"{count:,} {ending}" for ending, count in others.items())
+        note(f"These files are not read as pictures: {some_of(counts)}.")
 
 
 def _from_karpathy(path: Path) -> Iterator[Picture]:

@@ -103,6 +103,10 @@ class RetrievalTask(Task):
         if needs.captions == "any" or tuning == "zero-shot":
             return {}
         train = self._items["train"]
+        if needs.trunk and (blank := [item.id for item in train if modalities[0] not in {*item.sources, *item.faults}]):
+            raise NotApplicable(f"{method} cannot train on items without a picture: {some_of(blank, 5)}.")
+        if needs.trunk and self.options.missing == "mask":
+            raise NotApplicable(f"With its picture masked, an item has nothing for {method}. Use task.missing=skip.")
         if (
             needs.captions == "all"
             and len(sizes := self.stream.sizes if self.stream else {len(i.captions) for i in train}) > 1

@@ -90,4 +90,8 @@ class Job:
 
 
 def shard_picture(sample: Sample) -> Picture:
-    return Picture(f"{sample.shard.name}/{sample.key}", sample.picture, sample.captions()[0])
+    try:
+        source = sample.picture
+    except UsageError:  # it fails later like any absent picture, so that --skip-failed covers it
+        source = None
+    return Picture(f"{sample.shard.name}/{sample.key}", source, sample.captions()[0])

@@ -73,7 +73,12 @@ def describe_boxes(
         _refuse_failures(faults, skip_failed)
     credit = [describer.name, *[sharpener.name] * sharpen, *[translator.name] * bool(translate)]
     _fill_in(content, things, labels, phrases, {f"caption_{translate}": translations} if translate else {})
-    _write(content, things, list(dict.fromkeys(credit)), output)
+    _write(
+        content,
+        things,
+        {"generated_by": list(dict.fromkeys(credit))} | ({"box_format": "xyxy"} if box_format == "xyxy" else {}),
+        output,
+    )
     if faults:
         note(
             f"Left out or left with their label, as they failed: {len(faults):,} boxes or pictures. --json lists them."
@@ -178,12 +183,12 @@ def _fill_in(
     content["annotations"] = [thing.annotation for thing in things]
 
 
-def _write(content: dict[str, Any], things: Sequence[BoxedObject], models: list[str], output: Path) -> None:
+def _write(content: dict[str, Any], things: Sequence[BoxedObject], about: dict[str, Any], output: Path) -> None:
     paths = (thing.picture.source.path for thing in things if thing.picture.source)
     folder = Path(os.path.commonpath({path.parent for path in paths if path}))
     place = folder.relative_to(output.parent) if folder.is_relative_to(output.parent) else folder
     info = content.get("info") if isinstance(content.get("info"), dict) else {}
-    content["info"] = {**(info or {}), "generated_by": models, "images": place.as_posix()}
+    content["info"] = {**(info or {}), **about, "images": place.as_posix()}
     with replacing(output) as file:
         file.write(json.dumps(content).encode())
 
