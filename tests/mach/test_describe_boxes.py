@@ -20,7 +20,7 @@ def talker(phrases):
     def reply(number, prompt):
         if prompt.startswith("Translate"):
             return completion(f"翻译 {prompt.splitlines()[-1]}")
-        return completion(*next(turns)) if prompt.startswith("Describe") else completion("Noun: A Brick.")
+        return completion(*next(turns)) if prompt.startswith("Describe") else completion("The main object is a Brick.")
 
     return reply
 
@@ -42,7 +42,7 @@ def describe(cli, tmp_path):
 def test_the_papers_steps_sharpen_describe_filter_and_translate(describe, tmp_path):
     source = build.detections(tmp_path / "in", [50, 51, 52])
     phrases = [["A red brick, on grass."]] * 2 + [["a brick"], ["a brick next to it"], ["a long brick that", "length"]]
-    with chat_server(talker([*phrases, ["The man's big brick. It is new."]])) as server:
+    with chat_server(talker([*phrases, ["A man's brick with moss on it. It is new."]])) as server:
         report, content = describe(source, server, "--view whole --translate zh")
         assert describe(source, server, "--view whole --translate zh") == (report | {"new_answers": 0}, content)
     assert (
@@ -50,7 +50,7 @@ def test_the_papers_steps_sharpen_describe_filter_and_translate(describe, tmp_pa
         and 'Describe the "brick" in the box with the corners [51, 61, 339, 427]' in server.asked[1][2]
     )
     captions = [each.get("caption") for each in content["annotations"]]
-    assert captions == ["a red brick on grass"] * 2 + [None] * 3 + ["the man's big brick"]
+    assert captions == ["a red brick on grass"] * 2 + [None] * 3 + ["a man's brick with moss on it"]
     assert content["annotations"][0]["caption_zh"] == "翻译 a red brick on grass" and content["info"][
         "generated_by"
     ] == ["vlm"]
@@ -65,7 +65,7 @@ def test_the_papers_steps_sharpen_describe_filter_and_translate(describe, tmp_pa
 
 
 def test_crops_differ_by_box_and_alike_objects_are_placed(describe, tmp_path):
-    with chat_server(talker([["This is a red brick."]] * 2)) as server:
+    with chat_server(talker([["The picture shows a red brick."]] * 2)) as server:
         report, content = describe(build.detections(tmp_path / "in", [50]), server)
     assert [each["caption"] for each in content["annotations"]] == [
         "a red brick at the top",

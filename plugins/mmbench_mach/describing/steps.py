@@ -11,7 +11,7 @@ from mmbench.pipelines import Answer, BoxedObject, Question
 View = Literal["crop", "whole"]
 UNLABELLED = "object"
 _SMALLEST_SHARE = 0.0005  # a smaller box shows too little to sharpen its label
-_SURROUNDINGS = 0.1
+_SURROUNDINGS = 0.25
 _PRONOUNS = {"it", "its", "they", "them", "their", "he", "him", "his", "she", "her", "which", "who"}
 _DETERMINERS = {"a", "an", "the", "some", "several", "many"}
 _LANGUAGES = {"zh": "Chinese", "de": "German", "es": "Spanish", "fr": "French", "ja": "Japanese", "ko": "Korean"}
@@ -27,12 +27,13 @@ def sharpening(thing: BoxedObject, view: View) -> Question | None:
     (x1, y1, x2, y2), (width, height) = thing.box, thing.size
     if (x2 - x1) * (y2 - y1) < _SMALLEST_SHARE * width * height:
         return None
+    place = "the centre of this picture" if view == "crop" else _corners(thing)
     if not thing.label:
-        return Question(f"What is the main thing in {_place(thing, view)}? Answer with a noun.", "Noun:")
+        return Question(f"What is the main object in {place}? Answer with a noun.", "The main object is a")
     return Question(
-        f'The thing in {_place(thing, view)} is labelled "{thing.label}". Give the most specific noun for it, or the '
-        "same label if you are unsure.",
-        "Noun:",
+        f'The main object in {place} is labelled "{thing.label}". Give the most specific noun for it, or the same '
+        "label if you are unsure.",
+        "The main object is a",
     )
 
 
@@ -47,10 +48,11 @@ def sharpened(thing: BoxedObject, answer: Answer) -> str:
 def describing(thing: BoxedObject, view: View, label: str) -> Question:
     if view == "crop":
         # The opening's article keeps a small model to one noun phrase.
-        opening = "This is a group of" if thing.crowd else "This is a"
-        return Question(f"Describe the {label} in one short phrase, with colour and other visible details.", opening)
+        opening = "The picture shows a" + " group of" * thing.crowd
+        text = f"Describe the {label} in one sentence: its colour, and what it is doing or what is next to it."
+        return Question(text, opening)
     return Question(
-        f'Describe the "{label}" in {_place(thing, view)} with one noun phrase and no punctuation: a determiner, what '
+        f'Describe the "{label}" in {_corners(thing)} with one noun phrase and no punctuation: a determiner, what '
         "can be seen of it or around it, and that name. For a group give a vague quantity and no numeral. If the box "
         "holds only part of a group, say where that part is. If it is unclear, give a vague plural of the name."
     )
@@ -89,16 +91,14 @@ def rejection(phrase: str, answer: Answer, fewest_words: int) -> str | None:
         return "unfinished"
     if len(words) < fewest_words:
         return "short"
-    # "a man with his dog" names whom it means; "a dog next to it" does not.
+    # In "a plate with food on it", the pronoun means the plate. In "a dog next to it", it dangles.
     core = _phrase(answer.text).split() or words
-    return "pronoun" if {core[0], core[-1]} & _PRONOUNS else None
+    return "pronoun" if core[0] in _PRONOUNS or (core[-1] in _PRONOUNS and "with" not in core[:-2]) else None
 
 
-def _place(thing: BoxedObject, view: View) -> str:
-    if view == "crop":
-        return "this picture"
+def _corners(thing: BoxedObject) -> str:
     corners = ", ".join(str(round(1000 * value / thing.size[place % 2])) for place, value in enumerate(thing.box))
-    return f"the box with the corners [{corners}], in thousandths of the picture's width and height,"
+    return f"the box with the corners [{corners}] (in thousandths of the picture's width and height)"
 
 
 def _sentences(text: str) -> list[str]:
