@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 import xxhash
 
@@ -96,11 +97,11 @@ class _WholeHeader(tarfile.TarInfo):
     """tarfile takes a missing or damaged header for the end of the archive, which would drop samples silently."""
 
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_WholeHeader":
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         try:
-            return super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError:
-            if len(buf) == tarfile.BLOCKSIZE and not any(buf):  # the end marker
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":  # the end marker
                 raise
             raise tarfile.ReadError("it is cut short or damaged") from None
 

@@ -65,11 +65,11 @@ def test_the_papers_steps_sharpen_describe_filter_and_translate(describe, tmp_pa
 
 
 def test_crops_differ_by_box_and_alike_objects_are_placed(describe, tmp_path):
-    with chat_server(talker([["The picture shows a red brick."]] * 2)) as server:
+    with chat_server(talker([["The picture shows a red brick."], ["The image shows an old brick."]])) as server:
         report, content = describe(build.detections(tmp_path / "in", [50]), server)
     assert [each["caption"] for each in content["annotations"]] == [
         "a red brick at the top",
-        "a red brick at the bottom",
+        "an old brick at the bottom",
     ]
     assert len({seen for _, seen, _ in server.asked}) == 2 and not report["ambiguous"]
 

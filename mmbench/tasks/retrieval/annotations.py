@@ -116,25 +116,26 @@ def _vggsound(path: Path, split: str) -> Iterator[Annotation]:
 
 
 def _karpathy(path: Path, split: str) -> Iterator[Annotation]:
-    for record in _karpathy_images(path, path.stat().st_ctime_ns):
-        # COCO's `restval` is the part of val2014 that is trained on.
-        if (own := SPLIT_OF.get(record.required("split").casefold().replace("restval", "train"))) is None:
-            raise record.error("the split should be train, restval, val or test")
+    for own, name, captions in _karpathy_rows(path, path.stat().st_ctime_ns):
         if own == split:
-            sentences = record.first(["sentences"])
-            if not isinstance(sentences, list):
-                raise record.error("there is no list of sentences")
-            texts = [each.get("raw") if isinstance(each, dict) else each for each in sentences]
-            name = _clip_id(record, "filename")
             # COCO's 2017 folders hold the same pictures without the prefix.
             others = [name.rpartition("_")[2]] if name.startswith("COCO_") else []
-            yield Annotation(name, replace(record, values={"raw": texts}).texts("raw"), other_names=others)
+            yield Annotation(name, list(captions), other_names=others)
 
 
 @lru_cache(maxsize=1)
-def _karpathy_images(path: Path, changed: int) -> list[Record]:
-    """One file has all three splits, and COCO's takes seconds to parse."""
-    return as_records(_object(path).get("images"), path)
+def _karpathy_rows(path: Path, changed: int) -> list[tuple[str, str, list[str]]]:
+    """Each picture's split, id and captions. One file has all three splits, and COCO's takes seconds to parse."""
+    rows = []
+    for record in as_records(_object(path).get("images"), path):
+        # COCO's `restval` is the part of val2014 that is trained on.
+        if (split := SPLIT_OF.get(record.required("split").casefold().replace("restval", "train"))) is None:
+            raise record.error("the split should be train, restval, val or test")
+        if not isinstance(sentences := record.first(["sentences"]), list):
+            raise record.error("there is no list of sentences")
+        texts = [each.get("raw") if isinstance(each, dict) else each for each in sentences]
+        rows.append((split, _clip_id(record, "filename"), replace(record, values={"raw": texts}).texts("raw")))
+    return rows
 
 
 def _text_files(folder: Path, split: str) -> Iterator[Annotation]:

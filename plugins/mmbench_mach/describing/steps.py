@@ -13,7 +13,8 @@ UNLABELLED = "object"
 _SMALLEST_SHARE = 0.0005  # a smaller box shows too little to sharpen its label
 _SURROUNDINGS = 0.25
 _PRONOUNS = {"it", "its", "they", "them", "their", "he", "him", "his", "she", "her", "which", "who"}
-_DETERMINERS = {"a", "an", "the", "some", "several", "many"}
+# A served model may vary the opening that it was asked for.
+_LEAD_IN = re.compile(r"^(the (picture|image) shows |the main object is )?((an?|the|some|several|many) )?")
 _LANGUAGES = {"zh": "Chinese", "de": "German", "es": "Spanish", "fr": "French", "ja": "Japanese", "ko": "Korean"}
 
 
@@ -39,8 +40,7 @@ def sharpening(thing: BoxedObject, view: View) -> Question | None:
 
 def sharpened(thing: BoxedObject, answer: Answer) -> str:
     """A bare noun phrase, or the old label if the answer is none."""
-    words = _phrase(answer.text.partition(",")[0]).split()
-    words = words[1:] if words and words[0] in _DETERMINERS else words
+    words = _bare(answer.text.partition(",")[0]).split()
     usable = 0 < len(words) <= 4 and any(word.isalpha() for word in words) and not _PRONOUNS & set(words)
     return " ".join(words) if usable else thing.label.lower() or UNLABELLED
 
@@ -59,9 +59,11 @@ def describing(thing: BoxedObject, view: View, label: str) -> Question:
 
 
 def described(thing: BoxedObject, view: View, answer: Answer, position: str) -> str:
-    if view == "whole" or not (phrase := _phrase(answer.text)):
+    if view == "whole" or not (phrase := _bare(answer.text)):
         return _phrase(answer.text)
-    return f"{'a group of' if thing.crowd else 'a'} {phrase} {position}".strip()
+    if thing.crowd:
+        return f"a group of {phrase.removeprefix('group of ')} {position}".strip()
+    return f"{'an' if phrase[0] in 'aeio' else 'a'} {phrase} {position}".strip()
 
 
 def position_among(thing: BoxedObject, alike: Sequence[BoxedObject]) -> str:
@@ -103,6 +105,10 @@ def _corners(thing: BoxedObject) -> str:
 
 def _sentences(text: str) -> list[str]:
     return re.split(r"(?<=[.!?;])\s", text)
+
+
+def _bare(text: str) -> str:
+    return _LEAD_IN.sub("", _phrase(text))
 
 
 def _phrase(text: str) -> str:
