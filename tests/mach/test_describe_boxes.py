@@ -20,7 +20,7 @@ def talker(phrases):
     def reply(number, prompt):
         if prompt.startswith("Translate"):
             return completion(f"翻译 {prompt.splitlines()[-1]}")
-        return completion(*next(turns)) if prompt.startswith("Describe") else completion("The main object is a Brick.")
+        return completion(*next(turns)) if prompt.startswith("Describe") else completion("The block is a Brick.")
 
     return reply
 

@@ -14,7 +14,9 @@ _SMALLEST_SHARE = 0.0005  # a smaller box shows too little to sharpen its label
 _SURROUNDINGS = 0.25
 _PRONOUNS = {"it", "its", "they", "them", "their", "he", "him", "his", "she", "her", "which", "who"}
 # A served model may vary the opening that it was asked for.
-_LEAD_IN = re.compile(r"^(the (picture|image) shows |the main object is )?((an?|the|some|several|many) )?")
+_LEAD_IN = re.compile(
+    r"^(the (picture|image) (shows|is about) |(it|the \w+) is (?=an? ))?((an?|the|some|several|many) )?"
+)
 _LANGUAGES = {"zh": "Chinese", "de": "German", "es": "Spanish", "fr": "French", "ja": "Japanese", "ko": "Korean"}
 
 
@@ -28,14 +30,14 @@ def sharpening(thing: BoxedObject, view: View) -> Question | None:
     (x1, y1, x2, y2), (width, height) = thing.box, thing.size
     if (x2 - x1) * (y2 - y1) < _SMALLEST_SHARE * width * height:
         return None
-    place = "the centre of this picture" if view == "crop" else _corners(thing)
-    if not thing.label:
-        return Question(f"What is the main object in {place}? Answer with a noun.", "The main object is a")
-    return Question(
-        f'The main object in {place} is labelled "{thing.label}". Give the most specific noun for it, or the same '
-        "label if you are unsure.",
-        "The main object is a",
+    place = "" if view == "crop" else f" in {_corners(thing)}"
+    if not (label := thing.label):
+        subject = f"is{place}" if place else "is this picture about"
+        return Question(f"Who or what {subject}? Answer with a noun.", "It is a" if place else "The picture is about a")
+    text = (
+        f'What kind of {label} is this{place}? Answer with the most specific noun, or with "{label}" if you are unsure.'
     )
+    return Question(text, f"The {label} is a")
 
 
 def sharpened(thing: BoxedObject, answer: Answer) -> str:
