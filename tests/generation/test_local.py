@@ -80,6 +80,12 @@ def test_a_marker_in_a_question_stays_text(captioners, pictures):
     assert local(captioners["llava"]).answer(pictures[:1], [Question("an <image> of <image>")])[0].text
 
 
+@pytest.mark.parametrize("name", ["idefics3", "llava"])
+def test_a_model_that_sees_also_answers_without_a_picture(captioners, name):
+    model = local(captioners[name])
+    assert model.answer([None, None], QUESTIONS[:2])[0] == model.answer([None], QUESTIONS[:1])[0] != ("", False)
+
+
 def test_a_text_model_answers_but_cannot_see(captioners, pictures, models):
     model = local(captioners["llama"])
     assert model.answer([None, None], QUESTIONS[:2])[0] == model.answer([None], QUESTIONS[:1])[0]
