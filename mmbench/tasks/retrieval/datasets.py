@@ -40,8 +40,9 @@ class DatasetTask(RetrievalTask):
         splits = {split: [self._item(row, locate) for row in rows] for split, rows in annotations.items() if rows}
 
         if "train" in splits and not any(source.path for item in splits["train"] for source in item.sources.values()):
+            things = "pictures" if record.target == "image" else "clips"
             self.untrainable = (
-                f"none of the {len(splits['train']):,} training items in {files['train'][1].name} is here"
+                f"none of the {len(splits['train']):,} training {things} in {files['train'][1].name} is here"
             )
             splits = {"test": splits.get("test", [])}
         if uncaptioned := [item.id for items in splits.values() for item in items if not item.captions]:

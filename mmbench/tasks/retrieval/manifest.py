@@ -70,6 +70,9 @@ def read_manifest(path: Path, named: Sequence[str] = (), unsplit: str = "test", 
         splits[split][item_id] = _merged(splits[split][item_id], item, record) if item_id in splits[split] else item
         rows[split].append(record)
 
+    if unsplit == "test" and "test" not in splits:
+        raise UsageError(f"{path} has no row whose split is test. To train on it for another task, see task.train.")
+
     # Only a picture's captions have kinds, and only if one row lists them all.
     whole = [split for split in splits if len(rows[split]) == len(splits[split]) and kinds[file_columns[0]] == "image"]
     found = {split: _caption_kinds(rows[split], caption_keys, strict=unsplit == "train") for split in whole}

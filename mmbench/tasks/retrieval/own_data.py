@@ -5,7 +5,7 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any
 
-from mmbench.errors import UsageError, some_of
+from mmbench.errors import some_of
 from mmbench.storage.atomic import build_folder_once
 from mmbench.storage.locations import cache_folder
 from mmbench.tasks.retrieval.corpus import Corpus
@@ -16,9 +16,7 @@ from mmbench.tasks.splits import SPLITS
 
 class ManifestTask(RetrievalTask):
     def read(self, data: Path | None) -> Corpus:
-        corpus = read_manifest(path := find_manifest(data), self.options.modalities or ())
-        if "test" not in corpus.splits:
-            raise UsageError(f"{path} has no row whose split is test. To train on it for another task, see task.train.")
+        corpus = read_manifest(find_manifest(data), self.options.modalities or ())
         if unused := corpus.unused_columns:
             self.note(f"These columns are not used unless task.modalities names them: {some_of(unused)}.")
         return corpus
