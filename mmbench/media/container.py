@@ -20,7 +20,7 @@ _PLAIN_MEDIA_ONLY = {
 def open_media(path: Path) -> Iterator[InputContainer]:
     """Any FFmpeg error inside the block becomes a `MediaError` that names the file."""
     try:
-        with av.open(str(path.absolute()), container_options=_PLAIN_MEDIA_ONLY, metadata_errors="ignore") as container:
+        with av.open(str(path.absolute()), container_options=_PLAIN_MEDIA_ONLY) as container:
             yield container
     except av.FFmpegError as error:
         raise MediaError(path, error.strerror or type(error).__name__) from error

@@ -30,7 +30,7 @@ def read_frames(path: Path, choose: Callable[[Sequence[float]], list[int]]) -> l
     with open_media(path) as container:
         timeline = read_timeline(path, container)
         stream = container.streams.video[0]
-        stream.thread_count = 1  # clips are decoded side by side instead
+        stream.codec_context.thread_count = 1  # clips are decoded side by side instead
         if container.format.name.startswith(_INDEXED_FORMATS) and stream.time_base:
             tick = stream.time_base
             indices = choose(
@@ -69,7 +69,7 @@ def read_timeline(path: Path, container: InputContainer) -> Timeline:
         raise MediaError(path, "it has no frames")
     if stream.time_base:
         require_whole(path, stream, float((end - min(stamps)) * stream.time_base))
-    return Timeline(sorted(stamps), sorted(keyframes), (stream.width, stream.height))
+    return Timeline(sorted(stamps), sorted(keyframes), (stream.codec_context.width, stream.codec_context.height))
 
 
 def _seek_to(container: InputContainer, timeline: Timeline, indices: list[int]) -> Iterator[tuple[int, Image.Image]]:

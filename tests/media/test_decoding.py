@@ -21,7 +21,7 @@ def write_video(path, codec, count, options=None, container_options=None, rotati
     ground = rng.integers(0, 256, (8, 40, 3), dtype=np.uint8).repeat(4, axis=0).repeat(4, axis=1)
     with av.open(str(path), "w", options=container_options) as container:
         stream = container.add_stream(codec, rate=25, options=options)
-        stream.width, stream.height = 48, 32
+        stream.codec_context.width, stream.codec_context.height = 48, 32
         if rotation:
             stream.set_display_rotation(rotation)
         for index in range(count):
@@ -147,3 +147,10 @@ def test_an_array_of_objects_is_never_unpickled(tmp_path):
 def test_only_media_endings_are_cut_from_ids():
     assert media_stem("GOD8Bt5LfDE_100.000_110.000") == "GOD8Bt5LfDE_100.000_110.000"
     assert media_stem("a_1.5.AVI.mp4") == "a_1.5"
+
+
+def test_tags_in_another_encoding_do_no_harm(tmp_path):
+    path = write_video(tmp_path / "a.mp4", "libx264", 3)
+    assert b"VideoHandler" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler").replace(b"Lavf", b"L\xe4vf"))
+    assert read_frames(path, lambda times: [0])[0].size == (48, 32)

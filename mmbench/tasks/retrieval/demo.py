@@ -90,7 +90,8 @@ def write_clip(path: Path, frames: np.ndarray, sound: np.ndarray | None, fps: in
 
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", rate=fps, options={"preset": "ultrafast", "threads": "1"})
-        video.height, video.width, video.pix_fmt = *frames.shape[1:3], "yuv420p"
+        codec = video.codec_context
+        codec.height, codec.width, codec.pix_fmt = *frames.shape[1:3], "yuv420p"
         audio = None if sound is None else container.add_stream("aac", rate=sample_rate, layout="mono")
         for frame in frames:
             container.mux(video.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
