@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from mmbench.backbones.towers import TextTower as TextTower
     from mmbench.engine.api import ablate as ablate
     from mmbench.engine.api import evaluate as evaluate
-    from mmbench.engine.api import results as results
     from mmbench.errors import MMBenchError as MMBenchError
     from mmbench.errors import UsageError as UsageError
     from mmbench.hookspecs import hookimpl as hookimpl
+    from mmbench.leaderboard.api import compare as compare
+    from mmbench.leaderboard.api import results as results
     from mmbench.options import FitOptions as FitOptions
     from mmbench.options import MethodOptions as MethodOptions
     from mmbench.options import Needs as Needs
@@ -61,7 +62,8 @@ _EXPORTS = {
     "backbones.texts": ["encode_texts"],
     "backbones.tops": ["AttentionTop", "ClassTokenTop"],
     "backbones.towers": ["AudioTower", "ImageTower", "TextTower"],
-    "engine.api": ["ablate", "evaluate", "results"],
+    "engine.api": ["ablate", "evaluate"],
+    "leaderboard.api": ["compare", "results"],
     "errors": ["MMBenchError", "UsageError"],
     "hookspecs": ["hookimpl"],
     "options": ["FitOptions", "MethodOptions", "Needs", "Template", "TrainingOptions"],

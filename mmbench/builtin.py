@@ -13,9 +13,14 @@ from mmbench.tasks.retrieval.catalogue import TASKS as RETRIEVAL_TASKS
 _COMMANDS = {
     "eval": "Train and score methods on a task.",
     "ablate": "Run a method beside all its controls.",
+    "sweep": "Run the jobs of a suite file.",
     "draw-boxes": "Draw a grounding run's true and predicted boxes, worst first.",
     "export-encoder": "Write a trained picture encoder for use elsewhere.",
     "leaderboard": "Print the stored results.",
+    "compare": "Say whether one stored result is better than another.",
+    "site": "Write the leaderboard as a web page.",
+    "export": "Write the stored results as JSON files.",
+    "import": "Check result files and add them to the database.",
     "list": "List methods, tasks and backbones, or one's options.",
     "cache": "Show or clear the cache.",
 }

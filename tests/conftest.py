@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,8 @@ import builders
 import caption_builders
 from mmbench.cli import main
 
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -20,6 +24,10 @@ def pytest_collection_modifyitems(config, items):
     """Tests whose data or device is absent are deselected, never skipped one by one."""
     absent = set() if os.environ.get("MMBENCH_TEST_DATA") else {"reference", "realdata"}
     absent |= set() if torch.cuda.is_available() else {"gpu"}
+    if not os.environ.get("MMBENCH_TEST_PROGRAMS"):  # CI sets it, so that a missing program fails there
+        absent |= {
+            mark for mark, program in (("browser", CHROMIUM), ("latex", shutil.which("pdflatex"))) if not program
+        }
     dropped = [item for item in items if absent & {mark.name for mark in item.iter_markers()}]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]
@@ -89,3 +97,28 @@ def box_models(tmp_path_factory, models):
 def refcoco(tmp_path_factory):
     """6 training and 7 test pictures in MDETR's layout, with three sentences each. Do not change it."""
     return box_builders.mdetr(tmp_path_factory.mktemp("refcoco") / "data")
+
+
+@pytest.fixture
+def typeset(tmp_path):
+    """Compile LaTeX tables, and return the text of the PDF."""
+
+    def run(body):
+        packages = r"\usepackage[T1]{fontenc}\usepackage{lmodern,booktabs,graphicx}"
+        (tmp_path / "paper.tex").write_text(
+            f"\\documentclass{{article}}{packages}\\begin{{document}}\n{body}\n\\end{{document}}"
+        )
+        for command in ("pdflatex -halt-on-error -no-shell-escape paper.tex", "pdftotext -layout paper.pdf"):
+            done = subprocess.run(command.split(), cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True)
+            assert done.returncode == 0, done.stdout[-2000:]
+        return (tmp_path / "paper.txt").read_text()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)

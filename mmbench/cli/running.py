@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from mmbench.cli.shared import db_option
 from mmbench.console import is_main_process, launched_processes
 
 CHECKPOINT_HELP = "Weights that are already trained: their task, protocol or entry in the database, or their files."
@@ -52,7 +53,7 @@ def request_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--recipe", type=click.Choice(["paper"]), help="The method's published budget and options."),
         click.option("--checkpoint", "checkpoints", multiple=True, metavar="FROM", help=CHECKPOINT_HELP),
         click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial."),
-        click.option("--db", metavar="PATH", help="The results database. Default: $MMBENCH_DB, else mmbench.db."),
+        db_option,
     ]
     for option in reversed(options):
         command = option(command)
@@ -82,6 +83,7 @@ def running_command(name: str, description: str, with_arms: bool) -> click.Comma
         if as_json:
             click.echo(formats.as_json(rows))
         else:
-            formats.print_tables(tables.result_tables(rows) + (tables.diagnostic_tables(rows) if with_arms else []))
+            shown = tables.result_tables(rows) + (tables.diagnostic_tables(rows) if with_arms else [])
+            click.echo(formats.for_terminal(shown))
 
     return command

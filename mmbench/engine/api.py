@@ -7,10 +7,9 @@ from typing import Any
 from mmbench.console import is_main_process, launched_processes, note
 from mmbench.engine.choices import MethodLike
 from mmbench.engine.plan import Plan, Request, make_plan
-from mmbench.leaderboard.rows import Row, stored_rows
-from mmbench.leaderboard.store import Store
+from mmbench.leaderboard.board import Board
+from mmbench.leaderboard.records import Row
 from mmbench.specs import TaskSpec
-from mmbench.storage.locations import database_path
 
 
 def evaluate(
@@ -47,12 +46,6 @@ def ablate(method: MethodLike, task: str | TaskSpec, **arguments: Any) -> list[R
     return evaluate(method, task, with_arms=True, **arguments)
 
 
-def results(task: str | None = None, db: str | Path | None = None) -> list[Row]:
-    """The stored rows, as `mmbench leaderboard --format json` prints them."""
-    path = database_path(db)
-    return stored_rows(Store(path), task) if path.exists() else []
-
-
 def complete(plan: Plan) -> list[Row]:
     """Do the runs that are missing and return the rows. Only the main process gets them."""
     for message in plan.notes:
@@ -61,6 +54,8 @@ def complete(plan: Plan) -> list[Row]:
         from mmbench.engine.execute import execute
 
         execute(plan)
+        if is_main_process():
+            Board.stored(plan.store, plan.protocol).rows()  # derived now, so that the leaderboard need not wait
     else:
         note(f"Every run is already in {plan.store.path}; --force repeats them.")
     return plan.rows() if is_main_process() else []

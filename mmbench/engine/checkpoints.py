@@ -1,6 +1,5 @@
 """`--checkpoint`: from files, or from a name in the database, to the weights of each chosen method."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from mmbench.backbones.resolve import FROM_SCRATCH, Backbone
 from mmbench.engine.choices import Choice, MethodLike, choose
 from mmbench.engine.origin import Kept, Origin
 from mmbench.errors import UsageError, some_of
+from mmbench.leaderboard.records import starts_key
 from mmbench.leaderboard.store import Store
 from mmbench.options import BackboneOptions, MethodOptions
 from mmbench.registry import Registry
@@ -89,14 +89,12 @@ def _paths(reference: str | Path, wanted: Wanted) -> Iterator[Path]:
         raise UsageError(f"--checkpoint {name} is no file, and there is no database at {wanted.database}. See --db.")
     store, paths, tasks = Store(wanted.database), [], set()
     for protocol in store.protocols():
-        for entry in store.entries(protocol):
+        for entry, _, _, tags in store.listed(protocol, superseded=True):
             if entry.conditions["tuning"] == "zero-shot":
                 continue
             tasks.add(protocol.task)
-            if name in (protocol.task, protocol.key) or (
-                re.fullmatch("[0-9a-f]{6,}", name) and entry.key.startswith(name)
-            ):
-                paths += [store.weights_folder / run.details["training"]["weights"] for run in store.runs(entry)]
+            if name in (protocol.task, protocol.key, *tags) or starts_key(name, entry.key):
+                paths += store.weights_of(entry)
     if not paths:
         raise UsageError(
             f"--checkpoint {name} is no file, and nothing in {wanted.database} was trained under that task, protocol "

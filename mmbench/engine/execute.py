@@ -9,6 +9,7 @@ from accelerate.utils import set_seed
 
 from mmbench.console import note
 from mmbench.engine import weights
+from mmbench.engine.asked import asked_of
 from mmbench.engine.interfaces import Session, Trial
 from mmbench.engine.jobs import Job
 from mmbench.engine.plan import Plan
@@ -70,6 +71,7 @@ class Runner:
             "peak_memory_bytes": memory.peaks,
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "notes": list(self.plan.task.notes),
+            "request": asked_of(self.plan, job),
             **self._machine,
             **outcome.details,
             **{key: text for key, text in (("tag", self._tag(job)), ("caveat", job.spec.caveat)) if text},
@@ -106,7 +108,7 @@ class Runner:
     def _trained(self, job: Job, seed: int) -> tuple[Trial, dict[str, Any]]:
         """A trial with selected weights: those of an earlier run that trained alike, or new ones."""
         path = self.plan.store.weights_folder / job.weights_name(seed)
-        reusable = job.spec.test_time and (not self.plan.force or path.name in self._trained_now)
+        reusable = job.spec.test_time and (not self.plan.request.force or path.name in self._trained_now)
         kept = self.runtime.from_main(weights.load(path) if reusable and self.runtime.is_main else None)
         if kept is None:
             trial = self._trial(job, job.training_options, seed)

@@ -12,8 +12,8 @@ from mmbench.engine.choices import Choice, MethodLike, check_settings, choose, f
 from mmbench.engine.interfaces import Task
 from mmbench.engine.jobs import Job, checkpoint_conditions, checkpoint_job, training_conditions, training_job
 from mmbench.errors import NotApplicable, UsageError, some_of, unknown
-from mmbench.leaderboard.records import Protocol
-from mmbench.leaderboard.rows import Row, make_row
+from mmbench.leaderboard.board import Board
+from mmbench.leaderboard.records import Protocol, Row
 from mmbench.leaderboard.store import Store
 from mmbench.options import BackboneOptions
 from mmbench.specs import BackboneSpec, TaskSpec
@@ -41,12 +41,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Plan:
+    request: Request
     task: Task
     backbone: Backbone
     protocol: Protocol
     jobs: Sequence[Job]
     store: Store
-    force: bool
     notes: Sequence[str]
 
     def pending(self) -> list[tuple[int, int]]:
@@ -54,13 +54,14 @@ class Plan:
         return [
             (index, seed)
             for index, job in enumerate(self.jobs)
-            for done in [set() if self.force else self._done(job)]
+            for done in [set() if self.request.force else self._done(job)]
             for seed in job.seeds
             if seed not in done
         ]
 
     def rows(self) -> list[Row]:
-        return [make_row(self.store, self.protocol, job.entry, job.seeds) for job in self.jobs]
+        board = Board.stored(self.store, self.protocol, superseded=True)
+        return board.rows_of([(job.entry, job.seeds) for job in self.jobs])
 
     def _done(self, job: Job) -> set[int]:
         if not job.checkpoints:
@@ -112,7 +113,7 @@ def make_plan(request: Request) -> Plan:
         for choice, options, conditions in runnable
     ]
     store = Store(database_path(request.db))
-    return Plan(task, backbone, protocol, jobs, store, request.force, [*task.notes, *notes])
+    return Plan(request, task, backbone, protocol, jobs, store, [*task.notes, *notes])
 
 
 def _checkpoint_plan(request: Request, spec: TaskSpec, settings: Mapping[str, Mapping[str, Any]]) -> Plan:
@@ -146,7 +147,7 @@ def _checkpoint_plan(request: Request, spec: TaskSpec, settings: Mapping[str, Ma
         checkpoint_job(each, own, protocol, source_hash(each.choice.spec))
         for each, own in zip(trained, conditions, strict=True)
     ]
-    return Plan(task, backbone, protocol, jobs, Store(database), request.force, [*task.notes, *notes])
+    return Plan(request, task, backbone, protocol, jobs, Store(database), [*task.notes, *notes])
 
 
 def by_scope(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

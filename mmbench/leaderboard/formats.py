@@ -4,128 +4,158 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
+import click
+from rich.cells import cell_len
 
 from mmbench.leaderboard.cells import Table
-from mmbench.leaderboard.rows import Row
+from mmbench.leaderboard.records import Row
 from mmbench.leaderboard.tables import result_tables
 
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "\n": " ",
-}
+FORMATS = ("table", "markdown", "csv", "latex", "json")
+
+_CONTROLS = dict.fromkeys([*range(32), *range(127, 160), 0x2028, 0x2029], " ")  # they would act, and not be shown
+_LATEX = str.maketrans(
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+        "[": "{[}",
+        "*": "{*}",
+        "±": r"$\pm$",
+    }
+)
 
 
-def print_tables(tables: Sequence[Table]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+def render(rows: Sequence[Row], form: str, metrics: Sequence[str] = (), scores_only: bool = False) -> str:
+    if form in ("json", "csv"):
+        return as_json(rows) if form == "json" else as_csv(rows, metrics)
+    writer = {"table": for_terminal, "markdown": as_markdown, "latex": as_latex}[form]
+    return writer(result_tables(rows, metrics, scores_only))
+
+
+def plain(text: str) -> str:
+    return text if text.isprintable() else text.translate(_CONTROLS)
+
+
+def for_terminal(tables: Sequence[Table]) -> str:
+    """With styles, which `click.echo` leaves out unless it writes to a terminal."""
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    blocks = []
     for table in tables:
         # A narrow terminal loses whole columns. None is ever squeezed, which would cut numbers short.
         for left_out in ((), ("_r5", "f1_non0", "acc7"), ("_r5", "_r10", "f1_non0", "acc7", "corr")):
-            grid = _grid(table, left_out)
-            width = console.measure(grid, options=console.options.update_width(9999)).maximum
-            if width <= console.width or not console.is_terminal:
+            if len((grid := list(_grid(table, left_out)))[1]) <= room:
                 break
-        grid.width = width
-        console.print(table.title, style="bold", soft_wrap=True)
-        console.print(grid, crop=False)
-        for footnote in table.footnotes:
-            console.print(footnote, style="dim", soft_wrap=True)
-        console.print()
+        notes = [click.style(plain(footnote), dim=True) for footnote in table.footnotes]
+        blocks.append([click.style(plain(table.title), bold=True), *grid, *map(plain, table.sentences), *notes])
+    return "\n\n".join("\n".join(block) for block in blocks)
 
 
-def _grid(table: Table, left_out: tuple[str, ...]) -> RichTable:
-    shown = [index for index, name in enumerate(table.header) if not name.endswith(left_out)]
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index in shown:
-        grid.add_column(table.header[index], justify="left" if index < table.labels else "right", no_wrap=True)
-    for line in table.body:
-        grid.add_row(*(line[index] for index in shown))
-    return grid
+def _grid(table: Table, left_out: tuple[str, ...]) -> Iterator[str]:
+    columns = []
+    for index, column in enumerate(zip(table.header, *table.body, strict=True)):
+        if not column[0].endswith(left_out):
+            cells = list(map(plain, column))
+            sizes = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+            width = max(sizes)
+            pad = str.ljust if index < table.labels else str.rjust
+            columns.append((width, [pad(c, width + len(c) - size) for c, size in zip(cells, sizes, strict=True)]))
+    header, *body = ("  ".join(line).rstrip() for line in zip(*(cells for _, cells in columns), strict=True))
+    yield from (header, "─" * (sum(width + 2 for width, _ in columns) - 2), *body)
 
 
-def as_json(rows: Sequence[Row]) -> str:
+def as_json(rows: Sequence[Row] | Row) -> str:
     return json.dumps(rows, indent=2, allow_nan=False)
 
 
-def as_markdown(rows: Sequence[Row]) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(plain(text).split()))
 
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(map(escape, cells))} |"
 
+def as_markdown(tables: Sequence[Table]) -> str:
     blocks = []
-    for table in result_tables(rows):
+    for table in tables:
         rule = ["---" if index < table.labels else "---:" for index in range(len(table.header))]
-        lines = [line(table.header), line(rule), *map(line, table.body)]
-        blocks += [f"**{escape(table.title)}**", "\n".join(lines), escape(" ".join(table.footnotes))]
-    return "\n\n".join(blocks)
+        body = [
+            [f"**{markdown_text(c)}**" if (line, i) in table.bold else markdown_text(c) for i, c in enumerate(cells)]
+            for line, cells in enumerate(table.body)
+        ]
+        lines = [f"| {' | '.join(cells)} |" for cells in (map(markdown_text, table.header), rule, *body)]
+        findings = "\n".join(f"- {markdown_text(sentence)}" for sentence in table.sentences)
+        blocks += [f"**{markdown_text(table.title)}**", "\n".join(lines), findings]
+        blocks.append(markdown_text(" ".join(table.footnotes)))
+    return "\n\n".join(filter(None, blocks))
 
 
-def as_latex(rows: Sequence[Row]) -> str:
-    """The tables need the booktabs package."""
+def latex_text(text: str) -> str:
+    escaped = plain(text).translate(_LATEX).replace("--", "-{}-")
+    return re.sub(r"(?<!\S)-(?=\d)", "$-$", escaped)
 
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in cells)
 
+def as_latex(tables: Sequence[Table]) -> str:
+    """The tables need the booktabs package. With graphicx, one that is wider than the line shrinks to fit."""
     blocks = []
-    for table in result_tables(rows):
+    for table in tables:
+        body = [
+            [rf"\textbf{{{latex_text(c)}}}" if (line, i) in table.bold else latex_text(c) for i, c in enumerate(cells)]
+            for line, cells in enumerate(table.body)
+        ]
         alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)
+        notes = latex_text(" ".join([*table.sentences, *table.footnotes]))
         lines = [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{line([' '.join([f'{table.title}.', *table.footnotes])])}}}",
-            rf"\begin{{tabular}}{{{alignment}}}",
+            r"\begin{table}[htbp]",
+            r"\centering\small",
+            rf"\caption{{{latex_text(table.title)}.}}",
+            r"\providecommand{\resizebox}[3]{#3}",
+            rf"\sbox0{{\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
-            rf"{line(table.header)} \\",
+            rf"{' & '.join(map(latex_text, table.header))} \\",
             r"\midrule",
-            *(rf"{line(cells)} \\" for cells in table.body),
+            *(rf"{' & '.join(cells)} \\" for cells in body),
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
+            r"\resizebox{\ifdim\wd0>\linewidth\linewidth\else\wd0\fi}{!}{\usebox0}",
+            *[rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize\raggedright {notes}}}"] * bool(notes),
             r"\end{table}",
         ]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
-def as_csv(rows: Sequence[Row]) -> str:
+def as_csv(rows: Sequence[Row], metrics: Sequence[str] = ()) -> str:
     """One line for each row and metric."""
-
-    def text(value: str) -> str:
-        # A spreadsheet would run a cell that starts like a formula.
-        return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-
-    output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
     words = "task protocol method backbone modalities tuning preprocessing changed seeds"
-    writer.writerow(f"{words} standard n metric mean std ci_low ci_high caveat checkpoint".split())
+    lines: list[Sequence[object]] = [
+        f"{words} standard n metric mean std ci_low ci_high caveat checkpoint rank entry source".split()
+    ]
     for row in rows:
         conditions = row["conditions"]
         labels = [row["task"], row["protocol"], row["method"], conditions["backbone"]]
         labels += ["+".join(conditions["modalities"]), conditions["tuning"], json.dumps(conditions["preprocessing"])]
-        labels += [json.dumps(row["changed"]), " ".join(map(str, row["seeds"]))]
+        labels += [json.dumps(row["changed"]), " ".join(map(str, row["seeds"])), row["standard"], row["n"]]
         last = [row["caveat"], conditions.get("checkpoint", {}).get("protocol", "")]
+        last += [row["rank"], row.get("entry"), row.get("source")]
         for name, metric in row["metrics"].items():
-            numbers = [metric["mean"], metric["std"], *metric["ci"]]
-            writer.writerow([*map(text, labels), row["standard"], row["n"], text(name), *numbers, *map(text, last)])
-    return output.getvalue().rstrip("\n")
+            if name in (metrics or [name]):
+                lines.append([*labels, name, metric["mean"], metric["std"], *metric["ci"], *last])
+    return csv_text(lines).rstrip("\n")
 
 
-FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
-    "markdown": as_markdown,
-    "csv": as_csv,
-    "latex": as_latex,
-    "json": as_json,
-}
+def csv_text(lines: Sequence[Sequence[object]]) -> str:
+    def inert(value: object) -> object:
+        # A spreadsheet would run a cell that starts like a formula.
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+    output = io.StringIO()
+    csv.writer(output, lineterminator="\n").writerows(map(inert, line) for line in lines)
+    return output.getvalue()

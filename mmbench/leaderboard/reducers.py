@@ -10,19 +10,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
+PERCENT = ("rate", "f1", "balanced", "harmonic")
+BOUNDS = dict.fromkeys(PERCENT, (0.0, 100.0)) | {"error": (0, math.inf), "pearson": (-1, 1)}
+PAIRED = ("f1", "pearson", "balanced", "harmonic")  # these take two values for each example
+
+
+def higher_is_better(metric: str, reducer: str) -> bool:
+    return reducer not in ("error", "median") and "_meanr" not in metric
+
 
 def reduce_scores(reducer: str, values: np.ndarray) -> float | None:
     """None if the score is undefined, as the correlation of a constant is."""
-    if reducer in WEIGHTED:
-        score = WEIGHTED[reducer](values, np.ones((1, len(values))))[0]
-    else:
-        score = np.median(values) if reducer == "median" else values.mean()
+    score = WEIGHTED[reducer](values, np.ones((1, len(values))))[0] if reducer in WEIGHTED else values.mean()
     return None if math.isnan(score) else float(score)
 
 
 def stratified(sets: Sequence[np.ndarray]) -> np.ndarray:
     """The values of several test sets, each beside the number of its set."""
     return np.column_stack([np.concatenate(sets), np.repeat(np.arange(len(sets)), [len(each) for each in sets])])
+
+
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For weights that are whole numbers."""
+    order = values.argsort()
+    distinct, starts = np.unique(values[order], return_index=True)
+    seen = np.add.reduceat(weights.take(order, axis=1), starts, axis=1).cumsum(axis=1)
+    low, high = (distinct[(seen > place // 2).argmax(axis=1)] for place in (seen[:, -1:] - 1, seen[:, -1:]))
+    return (low + high) / 2 + (np.nan if np.isnan(distinct[-1]) else 0)
 
 
 def weighted_balanced(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -71,6 +85,7 @@ def weighted_pearson(pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 WEIGHTED = {
+    "median": weighted_median,
     "f1": weighted_f1,
     "pearson": weighted_pearson,
     "balanced": weighted_balanced,

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = sa.MetaData()
 
@@ -37,6 +37,9 @@ entries = sa.Table(
     sa.Column("source_hash", sa.Text, nullable=False),
     sa.Column("engine_version", sa.Integer, nullable=False),
     sa.Column("deterministic", sa.Boolean, nullable=False),
+    sa.Column("created", sa.Text, nullable=False, server_default=""),
+    sa.Column("stamp", sa.Text, nullable=False, server_default=""),  # set anew whenever its runs change
+    sa.Column("tags", sa.JSON, nullable=False, server_default="[]"),
 )
 
 runs = sa.Table(
@@ -62,4 +65,14 @@ scores = sa.Table(
     sa.Column("per_example", sa.LargeBinary, nullable=False),  # little-endian float64, zlib-compressed
     sa.Column("width", sa.Integer, nullable=False, server_default="1"),  # values for each example
     sa.UniqueConstraint("run", "metric"),
+)
+
+# Intervals, verdicts and ranks. All of it can be computed again from the tables above.
+derived = sa.Table(
+    "derived",
+    metadata,
+    sa.Column("protocol", sa.Text, sa.ForeignKey("protocols.key", ondelete="CASCADE"), primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("stamp", sa.Text, nullable=False),
+    sa.Column("value", sa.Text, nullable=False),
 )

@@ -2,17 +2,49 @@
 
 from collections.abc import Iterator
 
-from mmbench.leaderboard.cells import PART, Table, estimate, format_score, headline_metrics
+from mmbench.leaderboard.cells import PART, Table, estimate, format_p, format_score, headline_metrics
+from mmbench.leaderboard.records import Row
 from mmbench.leaderboard.robustness import REFERENCE, TOGETHER
-from mmbench.leaderboard.rows import Row
+
+
+def gains_of(row: Row) -> list[Row]:
+    """Over each control, the main one first."""
+    return [*filter(None, [row.get("gain")]), *row.get("other_gains", ())]
+
+
+def gain_tables(rows: dict[str, Row]) -> Iterator[Table]:
+    """One for each method whose controls have run, since Holm's correction covers one table."""
+    for label, row in rows.items():
+        if not (gains := gains_of(row)):
+            continue
+        main = row["main_metric"]
+        metrics = [main, *(name for name in headline_metrics(row) if name != main and not name.endswith(("r5", "r10")))]
+        body = [
+            [
+                f"{label} minus {gain['over']}",
+                gain["verdict"],
+                format_p(gain["p_holm"]),
+                "-" if row["deterministic"] else str(len(gain["seeds"]) or "unpaired"),
+                format_score(main, gain["metrics"][main]["std"]),
+                *(estimate(name, gain["metrics"].get(name)) for name in metrics),
+            ]
+            for gain in gains
+        ]
+        notes = [
+            "Differences are paired by seed and test example, and ± spans their 95% interval.",
+            f"The verdict, p and the deviation over seeds (sd) are of {main}"
+            + (f"; p has Holm's correction for these {len(gains)} comparisons." if gains[1:] else "."),
+        ]
+        title = f"Gain over the {'control' if len(gains) == 1 else 'controls'}"
+        yield Table(
+            title, ["", "verdict", "p", "seeds", "sd", *metrics], body, 2, notes, [g["sentence"] for g in gains]
+        )
 
 
 def side_tables(rows: dict[str, Row]) -> Iterator[Table]:
     """`rows` are those of one table of scores, by their labels there."""
     if boxed := {label: row for label, row in rows.items() if "missing_boxes" in row["diagnostics"]}:
         yield _boxes_table(boxed)
-    if gains := {label: row for label, row in rows.items() if "gain" in row or "other_gains" in row}:
-        yield _gain_table(gains)
     makers = {
         "parts": _parts_table,
         "recall_by_kind": _kinds_table,
@@ -28,7 +60,7 @@ def _boxes_table(rows: dict[str, Row]) -> Table:
     columns = ("acc75", "acc90", "miou")
     splits = [name.removesuffix("_acc50") for name in headline_metrics(next(iter(rows.values())))]
     body = [
-        [split, label, *(estimate(name, row["metrics"][f"{split}_{name}"]) for name in columns)]
+        [split, label, *(estimate(name, row["metrics"].get(f"{split}_{name}")) for name in columns)]
         for split in splits
         for label, row in rows.items()
     ]
@@ -40,22 +72,6 @@ def _boxes_table(rows: dict[str, Row]) -> Table:
         ):
             notes.append(f"{label} gave boxes that count as misses, in a run on average: {listing}.")
     return Table("Stricter measures", ["split", "method", *columns], body, 2, notes)
-
-
-def _gain_table(rows: dict[str, Row]) -> Table:
-    metrics, body = headline_metrics(next(iter(rows.values()))), []
-    for label, row in rows.items():
-        for gain in filter(None, [row.get("gain"), *row.get("other_gains", ())]):
-            found = [(name, gain["metrics"][name]) for name in metrics]
-            body.append(
-                [f"{label} minus {gain['over']}", str(len(gain["seeds"])), *(estimate(*each) for each in found)]
-            )
-            body.append(["deviation over seeds", "", *(format_score(name, each["std"]) for name, each in found)])
-    note = "Paired by seed and test example; ± spans the 95% interval of the difference."
-    title = "Gain over " + (
-        "the controls" if any("other_gains" in row for row in rows.values()) else "the main control"
-    )
-    return Table(title, ["", "seeds", *metrics], body, 1, [note])
 
 
 def _kinds_table(rows: dict[str, Row]) -> Table:
@@ -76,7 +92,7 @@ def _kinds_table(rows: dict[str, Row]) -> Table:
 def _parts_table(rows: dict[str, Row]) -> Table:
     metrics = headline_metrics(next(iter(rows.values())))
     body = [
-        [label, part, *(estimate(name, row["metrics"][f"{name}{PART}{part}"]) for name in metrics)]
+        [label, part, *(estimate(name, row["metrics"].get(f"{name}{PART}{part}")) for name in metrics)]
         for label, row in rows.items()
         for part in row["parts"]
     ]
@@ -119,11 +135,7 @@ def _cost_table(rows: dict[str, Row]) -> Table:
         cost = row["cost"]
         sizes = {"activation_mb": cost["activation_bytes"] / 1e6, "peak_mb": cost["peak_memory_bytes"] / 1e6}
         body.append([label, *(form.format(**cost, **sizes) for form in columns.values())])
-    machines = {
-        "{device}, {cpu}, threads={threads}, processes={processes}".format(**run["hardware"])
-        for row in rows.values()
-        for run in row["runs"]
-    }
+    machines = {machine for row in rows.values() for machine in row["machines"]}
     notes = [
         "Means over seeds. Inference is one pass over the test split, and activations are what a training step keeps "
         "for its gradient. Peak memory is the GPU's, or else the whole process's, with what earlier runs left in it.",

@@ -1,21 +1,19 @@
-"""95% intervals that cover both the seed and the choice of test examples. docs/results.md has the formulas."""
+"""95% intervals that cover both the seed and the choice of test examples. docs/statistics.md has the formulas."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypedDict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+from typing import NamedTuple, TypedDict
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
-from mmbench.leaderboard.reducers import WEIGHTED, reduce_scores
+from mmbench.leaderboard.reducers import BOUNDS, PERCENT, WEIGHTED, reduce_scores
+from mmbench.leaderboard.resampling import over_seeds, spread
 
+LEVEL = 0.05
 FEW_CLUSTERS = 10  # fewer allow no verdict
-_UPPER_QUANTILE = 0.975
-_RESAMPLES = 400
-_WEIGHTS_AT_ONCE = 1 << 22
-_PERCENT = ("rate", "f1", "balanced", "harmonic")
-_BOUNDS = dict.fromkeys(_PERCENT, (0.0, 100.0)) | {"error": (0, math.inf), "pearson": (-1, 1)}
 
 
 class Summary(TypedDict):
@@ -25,118 +23,90 @@ class Summary(TypedDict):
     values: list[float | None]  # one for each seed
 
 
-def summarise(reducer: str, scores: np.ndarray, clusters: Sequence[int], deterministic: bool) -> Summary:
-    """Summarise (seeds, examples) scores. Examples that share a cluster are not independent."""
-    values = [reduce_scores(reducer, row) for row in scores]
-    if len(defined := [value for value in values if value is not None]) < len(values):
-        return {"mean": None, "std": None, "ci": [None, None], "values": values}
-    mean = float(
-        _over_seeds(reducer, scores, np.ones((1, scores.shape[1])))[0] if reducer in WEIGHTED else np.mean(defined)
-    )
-    std = float(np.std(defined, ddof=1)) if len(values) > 1 else 0.0 if deterministic else None
-    cluster = np.unique(clusters, return_inverse=True)[1]
-    count = int(cluster.max()) + 1
-    percent = reducer in _PERCENT
-    interval: list[float | None] = [None, None]
-    if percent and (mean in (0, 100) or count == 1):
-        interval = [*_wilson(mean / 100, count)]
-    elif count > 1:
-        from_seeds = (std or 0) ** 2 / len(values)
-        from_examples = _example_variance(reducer, scores, cluster)
-        half = _half_width([(from_seeds, len(values) - 1), (from_examples, count - 1)])
-        low, high = _BOUNDS.get(reducer, (-math.inf, math.inf))
-        interval = [max(low, mean - half), min(high, mean + half)]
-        if percent and half < 1e-9:  # every cluster scored alike, which proves no certainty
-            interval = [*_wilson(mean / 100, count)]
-    return {"mean": mean, "std": std, "ci": interval, "values": values}
+class Term(NamedTuple):
+    variance: float
+    freedom: int
 
 
-def summarise_difference(reducer: str, first: np.ndarray, second: np.ndarray, clusters: Sequence[int]) -> Summary:
-    """`first` minus `second`, which have the same seeds and examples in the same order."""
-    if reducer not in WEIGHTED:
-        return summarise("mean", first - second, clusters, deterministic=False)
-    pairs = [(reduce_scores(reducer, a), reduce_scores(reducer, b)) for a, b in zip(first, second, strict=True)]
-    values = [None if a is None or b is None else a - b for a, b in pairs]
-    if len(defined := [value for value in values if value is not None]) < len(values):
-        return {"mean": None, "std": None, "ci": [None, None], "values": values}
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One metric of one method. Examples that share a cluster are not independent."""
 
-    def difference(weights: np.ndarray) -> np.ndarray:
-        return _over_seeds(reducer, first, weights) - _over_seeds(reducer, second, weights)
+    reducer: str
+    scores: np.ndarray  # (seeds, examples), and a last axis for reducers that take pairs
+    clusters: np.ndarray  # numbered from 0
+    seeds: Sequence[int]
+    deterministic: bool = False
 
-    mean, std = (
-        float(difference(np.ones((1, first.shape[1])))[0]),
-        float(np.std(defined, ddof=1)) if values[1:] else None,
-    )
-    cluster = np.unique(clusters, return_inverse=True)[1]
-    if (count := int(cluster.max()) + 1) == 1:
-        return {"mean": mean, "std": std, "ci": [None, None], "values": values}
-    from_seeds = (std or 0) ** 2 / len(values), len(values) - 1
-    half = _half_width([from_seeds, (_over_clusters(partial(_weighted_variance, difference), cluster), count - 1)])
-    return {"mean": mean, "std": std, "ci": [mean - half, mean + half], "values": values}
+    def of_seeds(self, seeds: Collection[int]) -> "Sample":
+        if len(kept := [index for index, seed in enumerate(self.seeds) if seed in seeds]) == len(self.seeds):
+            return self
+        return replace(self, scores=self.scores[kept], seeds=[self.seeds[index] for index in kept])
+
+    @cached_property
+    def values(self) -> list[float | None]:
+        return [reduce_scores(self.reducer, row) for row in self.scores]
+
+    @cached_property
+    def mean(self) -> float | None:
+        if None in self.values:
+            return None
+        if self.reducer in WEIGHTED:
+            return float(over_seeds(self.reducer, self.scores, np.ones((1, self.scores.shape[1])))[0])
+        return float(np.mean(np.array(self.values)))
+
+    @cached_property
+    def count(self) -> int:
+        """Of independent examples."""
+        return int(self.clusters.max()) + 1
+
+    @cached_property
+    def spreads(self) -> list[np.ndarray]:
+        """A few clusters may score alike by chance, so the spread of their examples alone then counts as a floor."""
+        size = len(self.clusters)
+        groupings = [self.clusters, *[np.arange(size)] * (self.count < min(size, FEW_CLUSTERS))]
+        return [spread(self.reducer, self.scores, cluster) for cluster in groupings]
+
+    def summary(self) -> Summary:
+        if (mean := self.mean) is None:
+            return {"mean": None, "std": None, "ci": [None, None], "values": self.values}
+        percent = self.reducer in PERCENT
+        interval: list[float | None] = [None, None]
+        if self.count > 1:
+            half = half_width([seed_term(self.values), Term(variance_of(self.spreads), self.count - 1)])
+            low, high = BOUNDS.get(self.reducer, (-math.inf, math.inf))
+            interval = [max(low, mean - half), min(high, mean + half)]
+        # Where every cluster scored alike, that proves no certainty.
+        if percent and (mean in (0, 100) or self.count == 1 or half < 1e-9):
+            interval = [*wilson(mean / 100, self.count)]
+        std = 0.0 if self.deterministic else deviation(self.values)
+        return {"mean": mean, "std": std, "ci": interval, "values": self.values}
 
 
-def _over_seeds(reducer: str, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The score of all seeds together, for each weighting. Accuracies are averaged before any harmonic mean."""
-    seeds = [scores.mean(axis=0)] if reducer in ("balanced", "harmonic") else scores
-    return np.mean([WEIGHTED[reducer](seed, weights) for seed in seeds], axis=0)
+def deviation(values: Sequence[float | None]) -> float | None:
+    return float(np.std(np.array(values), ddof=1)) if len(values) > 1 else None
 
 
-def _example_variance(reducer: str, scores: np.ndarray, cluster: np.ndarray) -> float:
-    if reducer in WEIGHTED:
-        return _over_clusters(partial(_weighted_variance, partial(_over_seeds, reducer, scores)), cluster)
-    return _over_clusters(partial(_median_variance if reducer == "median" else _mean_variance, scores), cluster)
+def seed_term(values: Sequence[float | None]) -> Term:
+    return Term((deviation(values) or 0) ** 2 / len(values), len(values) - 1)
 
 
-def _over_clusters(variance: Callable[[np.ndarray, int], float], cluster: np.ndarray) -> float:
-    """A few clusters may score alike by chance, so they never count for more than their examples would on their own."""
-    count, size = int(cluster.max()) + 1, len(cluster)
-    return max(variance(cluster, count), variance(np.arange(size), size) if count < min(size, FEW_CLUSTERS) else 0)
+def variance_of(spreads: Sequence[np.ndarray]) -> float:
+    return max(float(each @ each) for each in spreads)
 
 
-def _half_width(terms: Sequence[tuple[float, int]]) -> float:
-    """Cochran and Cox: each (variance, degrees of freedom) weights its own critical value."""
-    total = sum(variance for variance, _ in terms)
-    weighted = sum(variance * stdtrit(freedom, _UPPER_QUANTILE) for variance, freedom in terms if variance > 0)
+def half_width(terms: Sequence[Term], level: float = LEVEL) -> float:
+    """Cochran and Cox: each term's variance weights its own critical value."""
+    from scipy.special import stdtrit  # slow to import, and remembered tables do not need it
+
+    total = sum(term.variance for term in terms)
+    weighted = sum(-stdtrit(freedom, level / 2) * variance for variance, freedom in terms if variance > 0)
     return float(weighted / math.sqrt(total)) if total > 0 else 0.0
 
 
-def _mean_variance(scores: np.ndarray, cluster: np.ndarray, count: int) -> float:
-    """The variance of the mean over clusters of any size. With clusters of one it is var / N."""
-    per_example = scores.mean(axis=0)
-    residuals = np.bincount(cluster, weights=per_example - per_example.mean())
-    return float(count / (count - 1) * np.square(residuals).sum() / len(per_example) ** 2)
-
-
-def _median_variance(scores: np.ndarray, cluster: np.ndarray, count: int) -> float:
-    """A bootstrap over clusters. Every seed sees the same resample."""
-    rng = np.random.default_rng(0)
-    order = scores.argsort(axis=1)
-    ascending, cluster_at = np.take_along_axis(scores, order, axis=1), cluster[order]
-    medians = []
-    for _ in range(_RESAMPLES):
-        drawn = np.bincount(rng.integers(count, size=count), minlength=count)[cluster_at].cumsum(axis=1)
-        size = drawn[0, -1]
-        middle = [(size - 1) // 2, size // 2]
-        medians.append(
-            sum(row[seen.searchsorted(middle, "right")].sum() for row, seen in zip(ascending, drawn, strict=True))
-        )
-    return float(np.var(np.array(medians) / (2 * len(scores)), ddof=1))
-
-
-def _weighted_variance(score: Callable[[np.ndarray], np.ndarray], cluster: np.ndarray, count: int) -> float:
-    """A bootstrap over clusters, in which an example weighs as often as its cluster was drawn."""
-    rng, means = np.random.default_rng(0), []
-    size = max(1, _WEIGHTS_AT_ONCE // len(cluster))
-    for start in range(0, _RESAMPLES, size):
-        drawn = rng.integers(count, size=(min(size, _RESAMPLES - start), count))
-        weights = np.array([np.bincount(row, minlength=count) for row in drawn], dtype=float)[:, cluster]
-        means.append(score(weights))
-    # Resampling few clusters understates their variance by this factor, which `_mean_variance` also corrects.
-    return float(np.nanvar(np.concatenate(means), ddof=1)) * count / (count - 1)
-
-
-def _wilson(rate: float, count: int) -> tuple[float, float]:
-    weight = float(ndtri(_UPPER_QUANTILE)) ** 2 / count
+def wilson(rate: float, count: int) -> tuple[float, float]:
+    """In percent."""
+    weight = NormalDist().inv_cdf(1 - LEVEL / 2) ** 2 / count
     centre = (rate + weight / 2) / (1 + weight)
     half = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
     return 0.0 if rate == 0 else 100 * (centre - half), 100.0 if rate == 1 else 100 * (centre + half)

@@ -1,20 +1,22 @@
 """Reading and writing the SQLite database. A run is stored in one transaction, whole or not at all."""
 
+import uuid
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, fields, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, fields
+from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
 from mmbench.errors import UsageError
 from mmbench.leaderboard import schema
-from mmbench.leaderboard.records import Entry, Examples, Protocol, Run, Scores
+from mmbench.leaderboard.records import Entry, Examples, Listed, Protocol, Run, Scores, as_bytes, from_bytes, timestamp
 from mmbench.leaderboard.reducers import reduce_scores
 
 
@@ -35,51 +37,106 @@ class Store:
         if current != schema.REVISION:
             self._upgrade()
 
+    @classmethod
+    def if_there(cls, path: Path) -> "Store | None":
+        """For commands that only read, and so must not create a database."""
+        return cls(path) if path.exists() else None
+
     @property
     def weights_folder(self) -> Path:
         return self.path.with_name(f"{self.path.name}.weights")
+
+    def weights_of(self, entry: Entry) -> list[Path]:
+        """Where its runs kept them. Only the name counts, since an imported run could give any path."""
+        names = ((own.get("training") or {}).get("weights") for _, own in sorted(self.details(entry).items()))
+        return [self.weights_folder / Path(name).name for name in names if name]
 
     def seeds(self, entry: Entry) -> set[int]:
         with self._transaction() as connection:
             return set(connection.scalars(sa.select(schema.runs.c.seed).where(schema.runs.c.entry == entry.key)))
 
-    def add(self, protocol: Protocol, entry: Entry, run: Run) -> None:
-        """Store a run. It replaces an earlier one of the same entry and seed."""
-        runs = schema.runs
+    def add(self, protocol: Protocol, entry: Entry, *added: Run, created: str | None = None) -> None:
+        """Store runs. Each replaces an earlier one of the same entry and seed."""
+        runs, entries = schema.runs, schema.entries
+        created = created or timestamp(datetime.now(UTC))
         with self._transaction(write=True) as connection:
-            for table, record in ((schema.protocols, protocol), (schema.entries, entry)):
-                connection.execute(insert(table).on_conflict_do_nothing(), {"key": record.key, **asdict(record)})
-            connection.execute(sa.delete(runs).where(runs.c.entry == entry.key, runs.c.seed == run.seed))
-            values = {"entry": entry.key, "seed": run.seed, "diagnostics": run.diagnostics, "details": run.details}
-            run_id = connection.execute(sa.insert(runs), values).lastrowid
-            rows = [
-                {
-                    "run": run_id,
-                    "metric": metric,
-                    "examples": scores.examples,
-                    "reducer": scores.reducer,
-                    "value": reduce_scores(scores.reducer, scores.values),
-                    "per_example": zlib.compress(scores.values.astype("<f8").tobytes()),
-                    "width": scores.values[0].size,
-                }
-                for metric, scores in run.scores.items()
-            ]
-            connection.execute(sa.insert(schema.scores), rows)
+            if not connection.scalar(sa.select(sa.func.count()).where(schema.protocols.c.key == protocol.key)):
+                examples = {name: asdict(own) for name, own in protocol.examples.items()}
+                values = _fields(Protocol, protocol) | {"key": protocol.key, "examples": examples}
+                connection.execute(sa.insert(schema.protocols), values)
+            values = {"key": entry.key, "created": created, **_fields(Entry, entry)}
+            connection.execute(insert(entries).on_conflict_do_nothing(), values)
+            connection.execute(sa.update(entries).where(entries.c.key == entry.key).values(stamp=uuid.uuid4().hex))
+            for run in added:
+                connection.execute(sa.delete(runs).where(runs.c.entry == entry.key, runs.c.seed == run.seed))
+                values = {"entry": entry.key, "seed": run.seed, "diagnostics": run.diagnostics, "details": run.details}
+                run_id = connection.execute(sa.insert(runs), values).lastrowid
+                rows = [
+                    {
+                        "run": run_id,
+                        "metric": metric,
+                        "examples": scores.examples,
+                        "reducer": scores.reducer,
+                        "value": reduce_scores(scores.reducer, scores.values),
+                        "per_example": zlib.compress(as_bytes(scores.values)),
+                        "width": scores.values[0].size,
+                    }
+                    for metric, scores in run.scores.items()
+                ]
+                connection.execute(sa.insert(schema.scores), rows)
+
+    def retag(self, entry: Entry, add: Iterable[str] = (), remove: Iterable[str] = ()) -> None:
+        table = schema.entries
+        with self._transaction(write=True) as connection:
+            old = connection.scalar(sa.select(table.c.tags).where(table.c.key == entry.key))
+            if old != (tags := sorted({*(old or ()), *add} - {*remove})):
+                connection.execute(sa.update(table).where(table.c.key == entry.key).values(tags=tags))
 
     def protocols(self, task: str | None = None) -> list[Protocol]:
-        query = sa.select(schema.protocols).order_by(schema.protocols.c.task, schema.protocols.c.key)
+        table = schema.protocols
+        query = sa.select(*(c for c in table.c if c.name != "examples")).order_by(table.c.task, table.c.key)
         with self._transaction() as connection:
-            rows = connection.execute(query if task is None else query.where(schema.protocols.c.task == task)).all()
+            rows = connection.execute(query if task is None else query.where(table.c.task == task)).all()
         return [
-            replace(Protocol(**_fields(Protocol, row)), examples={k: Examples(**v) for k, v in row.examples.items()})
+            Protocol(**_fields(Protocol, row, "examples"), examples=_LateExamples(partial(self._examples, row.key)))
             for row in rows
         ]
 
     def entries(self, protocol: Protocol) -> list[Entry]:
         """Oldest first."""
-        query = sa.select(schema.entries).where(schema.entries.c.protocol == protocol.key).order_by(schema.entries.c.id)
+        return [each.entry for each in self.listed(protocol, superseded=True)]
+
+    def listed(self, protocol: Protocol, superseded: bool) -> list[Listed]:
+        """Oldest first. Unless asked for, entries that newer code has run again are left out."""
+        table = schema.entries
+        query = sa.select(table).where(table.c.protocol == protocol.key).order_by(table.c.created, table.c.key)
+        if not superseded:  # beside max(), SQLite gives the other columns of the row that has it
+            query = query.add_columns(sa.func.max(table.c.created))
+            query = query.group_by(table.c.method, table.c.conditions, table.c.changed)
         with self._transaction() as connection:
-            return [Entry(**_fields(Entry, row)) for row in connection.execute(query)]
+            rows = connection.execute(query).all()
+        found = [Listed(Entry(**_fields(Entry, row)), row.created, row.stamp, row.tags) for row in rows]
+        if superseded:
+            return found
+        return sorted({each.entry.setup: each for each in found}.values(), key=lambda each: each.created)
+
+    def details(self, entry: Entry) -> dict[int, dict[str, Any]]:
+        """Of each seed's run."""
+        query = sa.select(schema.runs.c.seed, schema.runs.c.details).where(schema.runs.c.entry == entry.key)
+        with self._transaction() as connection:
+            return {row.seed: row.details for row in connection.execute(query)}
+
+    def derived(self, protocol: str) -> dict[str, tuple[str, str]]:
+        """The stamp and value of each name."""
+        with self._transaction() as connection:
+            rows = connection.execute(sa.select(schema.derived).where(schema.derived.c.protocol == protocol))
+            return {name: (stamp, value) for _, name, stamp, value in rows}
+
+    def keep_derived(self, protocol: str, figures: Mapping[str, tuple[str, str]]) -> None:
+        rows = [{"protocol": protocol, "name": name, "stamp": s, "value": v} for name, (s, v) in figures.items()]
+        # A database that is read-only or on a full disk still prints its tables, only more slowly.
+        with suppress(UsageError), self._transaction(write=True) as connection:
+            connection.execute(sa.insert(schema.derived).prefix_with("OR REPLACE"), rows)
 
     def runs(self, entry: Entry) -> list[Run]:
         """In order of seed."""
@@ -88,11 +145,15 @@ class Store:
         with self._transaction() as connection:
             query = sa.select(scores).join(runs).where(runs.c.entry == entry.key).order_by(scores.c.id)
             for row in connection.execute(query):
-                values = np.frombuffer(zlib.decompress(row.per_example), "<f8")
-                values = values if row.width == 1 else values.reshape(-1, row.width)
+                values = from_bytes(zlib.decompress(row.per_example), row.width)
                 by_run[row.run][row.metric] = Scores(row.examples, row.reducer, values)
             rows = connection.execute(sa.select(runs).where(runs.c.entry == entry.key).order_by(runs.c.seed))
             return [Run(row.seed, by_run[row.id], row.diagnostics, row.details) for row in rows]
+
+    def _examples(self, protocol: str) -> dict[str, Examples]:
+        with self._transaction() as connection:
+            stored = connection.scalar(sa.select(schema.protocols.c.examples).where(schema.protocols.c.key == protocol))
+        return {name: Examples(**own) for name, own in (stored or {}).items()}
 
     @contextmanager
     def _transaction(self, write: bool = False) -> Iterator[sa.Connection]:
@@ -129,5 +190,21 @@ class Store:
             command.upgrade(config, "head")
 
 
-def _fields(record: type, row: sa.Row) -> dict[str, Any]:
-    return {field.name: getattr(row, field.name) for field in fields(record)}
+class _LateExamples(Mapping[str, Examples]):
+    """Read on first use: they are most of a protocol, and a table that is already derived needs none."""
+
+    def __init__(self, load: Callable[[], dict[str, Examples]]) -> None:
+        self._load = cache(load)
+
+    def __getitem__(self, name: str) -> Examples:
+        return self._load()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._load())
+
+    def __len__(self) -> int:
+        return len(self._load())
+
+
+def _fields(record: type, source: Any, *left_out: str) -> dict[str, Any]:
+    return {field.name: getattr(source, field.name) for field in fields(record) if field.name not in left_out}

@@ -15,6 +15,7 @@ def mmbench_methods() -> Iterable[MethodSpec]:
         description="Volume-based alignment of any number of modalities",
         citation="Cicchetti, Grassucci, Sigillo and Comminiello, ICLR 2025, arXiv 2412.11959",
         options=GramOptions,
+        control="cosine",
         test_time=("test_score", "sign_flip"),
         arms=(
             Arm("cosine", {"score": "cosine"}, "The matched baseline: pairwise cosine losses, all else equal"),

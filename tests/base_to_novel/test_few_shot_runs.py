@@ -16,11 +16,12 @@ import builders
 import mmbench
 import picture_builders as build
 from mmbench import UsageError
+from mmbench.leaderboard.differences import Difference
 from mmbench.leaderboard.reducers import stratified
-from mmbench.leaderboard.statistics import summarise, summarise_difference
 from mmbench.media.image import resized_crop
 from mmbench.tasks.base_to_novel.catalogue import STANDARD
 from mmbench.tasks.base_to_novel.metrics import hits
+from result_builders import sample
 
 TRAINED = ["linear-probe", "coop", "cocoop", "kgcoop", "maple", "promptsrc", "gapl"]
 
@@ -147,21 +148,20 @@ def test_ties_share_the_credit():
 
 def test_hm_is_taken_after_averaging_the_seeds():
     seeds = np.stack([stratified([np.full(4, base), np.full(6, novel)]) for base, novel in ((100.0, 0), (60, 80))])
-    found = summarise("harmonic", seeds, range(10), deterministic=False)
+    found = sample("harmonic", seeds).summary()
     assert found["mean"] == pytest.approx(2 * 80 * 40 / 120) and found["values"] == pytest.approx(
         [0, 2 * 60 * 80 / 140]
     )
-    assert summarise("harmonic", 0 * seeds + [0, 1] * seeds, range(10), deterministic=False)["mean"] == 0
+    assert sample("harmonic", 0 * seeds + [0, 1] * seeds).mean == 0
 
 
 def test_a_paired_difference_is_tighter_than_either_score():
     rng = np.random.default_rng(0)
     first = 100.0 * (rng.random((1, 600)) < 0.6).repeat(3, axis=0)
     second = np.where(np.arange(600) % 50 < [[1], [1], [2]], 0, first)
-    plain = summarise_difference("rate", first, second, range(600))
-    weighted = summarise_difference(
-        "balanced", *(np.stack([stratified([s]) for s in each]) for each in (first, second)), range(600)
-    )
+    plain = Difference(sample("rate", first), sample("rate", second)).summary()
+    sets = (np.stack([stratified([s]) for s in each]) for each in (first, second))
+    weighted = Difference(*(sample("balanced", each) for each in sets)).summary()
     assert plain["values"] == pytest.approx((first - second).mean(axis=1)) == weighted["values"]
     assert weighted["ci"] == pytest.approx(plain["ci"], abs=0.1) and weighted["std"] == pytest.approx(plain["std"])
 

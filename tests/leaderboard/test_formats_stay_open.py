@@ -1,4 +1,4 @@
-"""format_0001.sql is a database as format 0001 wrote it, and format_0001.json what its leaderboard printed."""
+"""Each format_N.sql is a database as that format wrote it, and format_N.json what its leaderboard printed."""
 
 import json
 import os
@@ -13,25 +13,36 @@ import mmbench
 HERE = Path(__file__).parent
 
 
-@pytest.fixture
-def released():
+def restore(revision):
     with closing(sqlite3.connect(os.environ["MMBENCH_DB"])) as database:
-        database.executescript((HERE / "format_0001.sql").read_text())
-    return json.loads((HERE / "format_0001.json").read_text())
+        database.executescript((HERE / f"format_{revision}.sql").read_text())
+    return json.loads((HERE / f"format_{revision}.json").read_text())
 
 
-def test_a_database_of_format_0001_opens_whole(released, cli):
-    found = json.loads(cli("leaderboard --format json").stdout)
-    assert len(found) == len(released) == 2
-    for now, then in zip(found, released, strict=True):
-        for name, metric in then.pop("metrics").items():
-            for key, value in metric.items():
-                assert now["metrics"][name][key] == pytest.approx(value)
-        assert {key: now[key] for key in then} == then
-    assert "gram" in cli("leaderboard").stdout
+def assert_holds(now, then, path=""):
+    """Rows may have gained keys, but all that they had is as it was."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value, f"{path}/{key}")
+    elif isinstance(then, list):
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{path}/{index}")
+    else:
+        assert now == (pytest.approx(then) if isinstance(then, float) else then), path
 
 
-def test_new_runs_join_a_migrated_database(released, cli):
+@pytest.mark.parametrize("revision", ["0001", "0002"])
+def test_a_released_database_opens_whole(revision, cli, tmp_path):
+    released = restore(revision)
+    assert_holds(json.loads(cli("leaderboard --format json").stdout), released)
+    assert released[0]["method"] in cli("leaderboard").stdout
+    cli("site", tmp_path / "site"), cli("export", tmp_path / "out")
+    cli("import", tmp_path / "out", "--db", tmp_path / "copy.db")
+    assert mmbench.results(db=tmp_path / "copy.db") == mmbench.results()
+
+
+def test_new_runs_join_a_migrated_database(cli):
+    released = restore("0001")
     sizes = {"task.train_items": 8, "task.val_items": 2, "task.test_items": 4}
     mmbench.evaluate("constant", "demo-fusion", settings=sizes)
     (row,) = mmbench.evaluate("zero-shot", "demo-retrieval", settings=sizes | {"task.epochs": 1})

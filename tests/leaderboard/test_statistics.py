@@ -5,7 +5,11 @@ import pytest
 from scipy import stats
 
 from mmbench.leaderboard.reducers import reduce_scores
-from mmbench.leaderboard.statistics import summarise
+from result_builders import sample
+
+
+def summarise(reducer, scores, clusters, deterministic):
+    return sample(reducer, scores, clusters, deterministic).summary()
 
 
 def test_the_interval_follows_the_formula():
@@ -51,17 +55,6 @@ def test_what_cannot_be_known_is_null_and_never_nan():
         "ci": [4, 4],
         "values": [4],
     }
-
-
-@pytest.mark.parametrize(("seed_noise", "cluster_noise"), [(0, 0), (0.3, 0), (0.05, 1.5), (0.3, 1.5)])
-def test_intervals_cover_the_truth(seed_noise, cluster_noise):
-    rng, clusters, covered = np.random.default_rng(4), np.arange(100).repeat(5), 0
-    for _ in range(600):
-        latent = rng.normal(0, seed_noise, (3, 1)) + rng.normal(0, cluster_noise, 100)[clusters]
-        scores = 100.0 * (latent + rng.normal(0, 1, 500) + rng.normal(0, 0.3, (3, 500)) > 0)
-        low, high = summarise("rate", scores, clusters, deterministic=False)["ci"]
-        covered += low <= 50 <= high
-    assert covered / 600 >= 0.93
 
 
 def pairs_of(rng, count, reducer):

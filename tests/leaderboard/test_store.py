@@ -1,7 +1,4 @@
-import csv
 import dataclasses
-import io
-import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,22 +11,15 @@ from alembic.migration import MigrationContext
 
 from mmbench import UsageError
 from mmbench.leaderboard import schema
+from mmbench.leaderboard.query import Query
 from mmbench.leaderboard.records import Entry, Examples, Protocol, Run, Scores
-from mmbench.leaderboard.rows import stored_rows
 from mmbench.leaderboard.store import Store
+from result_builders import CONDITIONS
 
 EXAMPLES = {"texts": Examples(["a", "b", "c", "d"], [0, 1, 2, 3])}
 PROTOCOL = Protocol(
     "msrvtt", "retrieval", 1, {"test": "x"}, "t2v_r1", 4, {"queries": 4}, False, False, [], EXAMPLES, []
 )
-CONDITIONS = {
-    "backbone": "b",
-    "revision": "r",
-    "encoders": {},
-    "tuning": "heads",
-    "modalities": ["video"],
-    "preprocessing": {},
-}
 
 
 def entry(method="m", code="v1", protocol=PROTOCOL):
@@ -103,12 +93,12 @@ def test_rows_are_best_first_and_changed_code_never_mixes_seeds(store):
     ):
         for seed in seeds:
             store.add(PROTOCOL, each, run(seed, hits))
-    assert [(row["method"], row["seeds"]) for row in stored_rows(store)] == [
+    assert [(row["method"], row["seeds"]) for row in Query().rows(store)] == [
         ("n", [0, 1]),
         ("m", [0, 1]),
         ("once", [0]),
     ]
-    assert [row["source_hash"] for row in stored_rows(store, superseded=True) if row["method"] == "m"] == ["v1", "v2"]
+    assert [row["source_hash"] for row in Query(superseded=True).rows(store) if row["method"] == "m"] == ["v1", "v2"]
 
 
 def test_protocols_and_backbones_get_tables_of_their_own(store, cli):
@@ -118,16 +108,3 @@ def test_protocols_and_backbones_get_tables_of_their_own(store, cli):
     store.add(other, entry(protocol=other), run())
     titles = [line.strip() for line in cli("leaderboard").stdout.splitlines() if line.startswith("msrvtt with")]
     assert sorted(titles) == ["msrvtt with b", "msrvtt with b (non-standard)", "msrvtt with c"]
-
-
-def test_a_users_text_stays_text_in_every_format(store, cli):
-    name = "=a|b_c%&<script>[red]'; DROP TABLE runs"
-    store.add(PROTOCOL, entry(name), run())
-    output = {
-        form: cli(f"leaderboard --format {form}").stdout for form in ("table", "markdown", "csv", "latex", "json")
-    }
-    assert name in output["table"] and json.loads(output["json"])[0]["method"] == name
-    assert r"| =a\|b\_c%\&\<script\>\[red\]'; DROP TABLE runs |" in output["markdown"]
-    assert r"=a\textbar{}b\_c\%\&\textless{}script\textgreater{}{[}red]" in output["latex"]
-    (line,) = csv.DictReader(io.StringIO(output["csv"]))
-    assert (line["method"], line["metric"], line["mean"]) == (f"'{name}", "t2v_r1", "25.0")

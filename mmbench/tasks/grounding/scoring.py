@@ -1,13 +1,12 @@
 """From predicted boxes to every metric. Each sentence counts once, and a box that is no box is a miss."""
 
-import base64
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mmbench.errors import MMBenchError
+from mmbench.leaderboard import records
 from mmbench.leaderboard.records import Scores
 from mmbench.tasks.grounding.scenes import Scene
 
@@ -79,8 +78,8 @@ def unusable_counts(boxes: np.ndarray) -> dict[str, float]:
 
 def packed(predictions: Mapping[str, np.ndarray]) -> dict[str, str]:
     """Each split's boxes as text for the database: little-endian float64, compressed, in base 64."""
-    return {k: base64.b64encode(zlib.compress(v.astype("<f8").tobytes())).decode() for k, v in predictions.items()}
+    return {k: records.packed(records.as_bytes(v)) for k, v in predictions.items()}
 
 
 def unpacked(stored: Mapping[str, str]) -> dict[str, np.ndarray]:
-    return {k: np.frombuffer(zlib.decompress(base64.b64decode(v)), "<f8").reshape(-1, 4) for k, v in stored.items()}
+    return {k: records.from_bytes(records.unpacked(v), 4) for k, v in stored.items()}

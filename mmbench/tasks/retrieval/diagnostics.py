@@ -60,6 +60,7 @@ def _geometry(texts: Features, items: Items, pairs: Tensor) -> dict[str, Tensor]
     modalities = list(zip(items, vectors, mask.T, strict=True))
     for name, vector, present in modalities:
         found[f"cosine_text_{name}"] = (anchors * vector[item_rows]).sum(dim=1)[present[item_rows]].mean()
+        found[f"gap_text_{name}"] = (anchors.mean(dim=0) - vector[present].mean(dim=0)).norm()
     for (name, vector, present), (other_name, other, other_present) in combinations(modalities, 2):
         found[f"cosine_{name}_{other_name}"] = (vector * other).sum(dim=1)[present & other_present].mean()
     return found
