@@ -19,8 +19,10 @@ import numpy as np
 import transformers
 from PIL import Image
 
-from measuring import verdict
-from mmbench.engine.plan import Request, make_plan
+from measuring import first_batch, verdict
+from mmbench.engine.method import TowerParameters
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 from mmbench.runtime import Runtime
 
 WORDS = (12, 55, 5, 6, 8)  # a caption's length by kind, much as `mmbench caption` writes them
@@ -66,12 +68,12 @@ def stepper(method: str, data: Path, backbone: str | Path, settings: dict[str, A
     session = plan.task.session(runtime, plan.backbone, [(job.conditions, job.options.needs())])
     trial = session.trial(job.spec.load(), job.options, job.conditions, 0)
     trial.model.to(runtime.device).train()
-    optimizer, _ = trial.method.optimizer(list(trial.towers.parameters()), 1000)
+    optimizer, _ = trial.method.optimizer(TowerParameters(trial.towers), 1000)
 
     def step() -> float:
         started = time.perf_counter()
         with runtime.autocast():
-            loss = trial.model(next(trial.batches(1)))
+            loss = trial.model(first_batch(trial))
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -23,7 +23,8 @@ from torch.nn.functional import cross_entropy, normalize
 from measuring import verdict
 from mmbench import FrozenTowers, TextPrompt
 from mmbench.backbones.frozen import load_frozen
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 from mmbench.media.image import read_image, resized_crop
 from mmbench.runtime import Runtime
 from mmbench.tasks.base_to_novel.collection import Picture

@@ -17,7 +17,8 @@ import numpy as np
 
 import mmbench
 from measuring import measure, verdict
-from mmbench.engine.plan import Plan, Request, make_plan
+from mmbench.engine.plan import Plan, make_plan
+from mmbench.engine.request import Request
 from mmbench.tasks.grounding.scoring import overlaps
 
 TARGETS = {"owlvit": 4, "mach-jepa": 2.5}

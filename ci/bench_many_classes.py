@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from measuring import measure, peak_mb, verdict
-from mmbench.engine.plan import Request, make_plan
+from measuring import first_batch, measure, peak_mb, verdict
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 from mmbench.runtime import Runtime
 
 CLASSES, BATCH = 1000, 32
@@ -26,11 +27,11 @@ def build(method: str, data: Path) -> Callable[[], float]:
     session = plan.task.session(runtime, plan.backbone, [(job.conditions, job.options.needs())])
     trial = session.trial(job.spec.load(), job.options, job.conditions, 0)
     trial.model.to(runtime.device).train()
-    batch, weight = next(trial.batches(1))
+    batch = first_batch(trial)
     assert (len(batch.labels), len(batch.classes.names)) == (BATCH, CLASSES)
 
     def step() -> float:
-        trial.model((batch, weight)).backward()
+        trial.model(batch).backward()
         return peak_mb()
 
     return step

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Measurement(NamedTuple):
     seconds: float  # the median
@@ -39,3 +41,8 @@ def _measure(build: Callable[..., Callable[[], Any]], arguments: tuple[Any, ...]
 
 def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def first_batch(trial: Any) -> Any:
+    batch = next(iter(trial.batches(1)))
+    return batch.load(np.arange(len(batch.ids)))

@@ -13,17 +13,36 @@ if TYPE_CHECKING:
     from mmbench.backbones.tops import ClassTokenTop as ClassTokenTop
     from mmbench.backbones.towers import AudioTower as AudioTower
     from mmbench.backbones.towers import ImageTower as ImageTower
+    from mmbench.backbones.towers import Part as Part
     from mmbench.backbones.towers import TextTower as TextTower
+    from mmbench.builtin import dataset_task as dataset_task
     from mmbench.engine.api import ablate as ablate
     from mmbench.engine.api import evaluate as evaluate
+    from mmbench.engine.contract import check as check
+    from mmbench.engine.external import export_data as export_data
+    from mmbench.engine.external import score as score
+    from mmbench.engine.interfaces import Answers as Answers
+    from mmbench.engine.interfaces import Batch as Batch
+    from mmbench.engine.interfaces import Budget as Budget
+    from mmbench.engine.interfaces import Conditions as Conditions
+    from mmbench.engine.interfaces import Outcome as Outcome
+    from mmbench.engine.interfaces import Session as Session
+    from mmbench.engine.interfaces import Task as Task
+    from mmbench.engine.interfaces import Trial as Trial
+    from mmbench.engine.method import Method as Method
+    from mmbench.engine.method import Objective as Objective
     from mmbench.errors import MMBenchError as MMBenchError
     from mmbench.errors import UsageError as UsageError
     from mmbench.hookspecs import hookimpl as hookimpl
     from mmbench.leaderboard.api import compare as compare
     from mmbench.leaderboard.api import results as results
+    from mmbench.leaderboard.records import Examples as Examples
+    from mmbench.leaderboard.records import Protocol as Protocol
+    from mmbench.leaderboard.records import Scores as Scores
     from mmbench.options import FitOptions as FitOptions
     from mmbench.options import MethodOptions as MethodOptions
     from mmbench.options import Needs as Needs
+    from mmbench.options import Options as Options
     from mmbench.options import Template as Template
     from mmbench.options import TrainingOptions as TrainingOptions
     from mmbench.specs import Arm as Arm
@@ -61,12 +80,18 @@ _EXPORTS = {
     "backbones.features": ["Features"],
     "backbones.texts": ["encode_texts"],
     "backbones.tops": ["AttentionTop", "ClassTokenTop"],
-    "backbones.towers": ["AudioTower", "ImageTower", "TextTower"],
+    "backbones.towers": ["AudioTower", "ImageTower", "Part", "TextTower"],
     "engine.api": ["ablate", "evaluate"],
     "leaderboard.api": ["compare", "results"],
+    "builtin": ["dataset_task"],
+    "engine.contract": ["check"],
+    "engine.external": ["export_data", "score"],
+    "engine.interfaces": ["Answers", "Batch", "Budget", "Conditions", "Outcome", "Session", "Task", "Trial"],
+    "engine.method": ["Method", "Objective"],
+    "leaderboard.records": ["Examples", "Protocol", "Scores"],
     "errors": ["MMBenchError", "UsageError"],
     "hookspecs": ["hookimpl"],
-    "options": ["FitOptions", "MethodOptions", "Needs", "Template", "TrainingOptions"],
+    "options": ["FitOptions", "MethodOptions", "Needs", "Options", "Template", "TrainingOptions"],
     "specs": ["Arm", "BackboneSpec", "CommandSpec", "MethodSpec", "TaskSpec"],
     "backbones.prompting": ["FrozenTowers", "TextPrompt"],
     "tasks.base_to_novel.images": ["Images"],

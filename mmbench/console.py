@@ -53,3 +53,12 @@ def _counter(label: str, total: int) -> Callable[[int], None]:
             shown = time.monotonic()
 
     return advance
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    before, _console.quiet = _console.quiet, True
+    try:
+        yield
+    finally:
+        _console.quiet = before

@@ -1,6 +1,7 @@
 """The errors mmbench raises on purpose. The command line prints them without a traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -18,6 +19,16 @@ class UsageError(MMBenchError):
 
 class NotApplicable(UsageError):
     """A method that cannot run on this data. `ablate` says so and goes on with the other arms."""
+
+
+def explained(error: BaseException) -> str:
+    """Our own errors speak for themselves. Any other is a fault in some code, which is found for its author."""
+    if isinstance(error, MMBenchError | OSError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "mmbench" in frame.filename or "site-packages" not in frame.filename]
+    where = f" (in {own[-1].name}, {own[-1].filename}:{own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{where}. --debug shows the traceback."
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:

@@ -26,6 +26,11 @@ def listed(value: Any) -> Any:
     return [value] if isinstance(value, PurePath) else value
 
 
+def setting(value: Any) -> Any:
+    """Neither TOML nor the command line has a null, so it is written as a word."""
+    return None if isinstance(value, str) and value.lower() in ("none", "null") else value
+
+
 Template = Annotated[str, AfterValidator(_has_place)]
 Place = Annotated[str, BeforeValidator(str)]  # a path or a hub id
 
@@ -45,7 +50,10 @@ class Options(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             problem = error.errors()[0]
-            where = f"{scope}.{problem['loc'][0]}={problem['input']!r}" if problem["loc"] else f"{scope} options"
+            # A table within a list, as in a TOML file, is named by its place.
+            path = problem["loc"] if problem["type"] in ("missing", "extra_forbidden") else problem["loc"][:1]
+            where = ".".join(map(str, [scope, *path])) + f"={problem['input']!r}" * (problem["type"] != "missing")
+            where = where if path else f"{scope} options"
             raise UsageError(f"Bad {where}: {problem['msg'].removeprefix('Value error, ')}.") from None
 
 

@@ -34,6 +34,7 @@ class Runtime:
         self.decoders = min(
             16, torch.get_num_threads() if self.on_cpu else max(1, (os.cpu_count() or 1) // self.processes)
         )
+        self.rebatch: int | None = None  # `mmbench check` sets it, to see that no result depends on a pass's other rows
 
     @property
     def is_main(self) -> bool:
@@ -50,6 +51,12 @@ class Runtime:
     def read_ahead(self, load: Callable[[Any], T], batches: Iterable[Any]) -> Iterator[T]:
         """Load batches while a GPU is busy. On a CPU that would only take cores from the model."""
         return map(load, batches) if self.on_cpu else prefetch(load, batches, workers=1, ahead=2)
+
+    def passes(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
+        """These rows in passes without gradients. `np.concatenate(passes).argsort()` puts their results in order."""
+        if self.rebatch:
+            rows, size = np.random.default_rng(0).permutation(rows), self.rebatch
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def share(self, work: Sequence[T]) -> Sequence[T]:
         """This process's part of `work`."""

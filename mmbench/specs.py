@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from mmbench.errors import UsageError
@@ -42,8 +43,9 @@ class MethodSpec(Spec):
     arms: tuple[Arm, ...] = ()
     control: str | None = None  # the arm that its gain is reported over
     other_controls: tuple[str, ...] = ()  # further arms that it is held against
-    # The settings of its paper, as `--set` names them, given the task's name and options.
+    # The settings of its paper, as `--set` names them, given the task's name and options. `backbone` names its model.
     recipe: Callable[[str, Any], Mapping[str, Any]] | None = None
+    departures: tuple[str, ...] = ()  # from the paper, which remain with the recipe
     # Options that act only after training. Runs that differ in nothing else share one set of weights.
     test_time: tuple[str, ...] = ()
     # Whether one run stands for every seed. None means: exactly when nothing is trained.
@@ -64,11 +66,13 @@ class TaskSpec(Spec):
     options: type[Options]
     defaults: Mapping[str, Any] = field(default_factory=dict)
     record: Any = None
+    prepare: Callable[[Path | None], str | Path] | None = None  # from `--data` to the files that `target` reads
     version: int = 1  # raise it whenever a change could move a score
     backbone: str = "siglip"
     # Backbones that mean nothing here without pre-training, and those that stand in for them.
     pretrained_as: Mapping[str, str] = field(default_factory=dict)
     synthetic: bool = False
+    quick: Mapping[str, Any] | None = None  # task options for a run of seconds, if `mmbench check` may use this task
     citation: str = ""
 
 
@@ -85,6 +89,9 @@ class BackboneSpec(Spec):
     padded: bool = False  # whether, for its maps, a picture keeps its shape on a square canvas
     detects: bool = False  # whether its image tower has `with_detections`
     encodes_words: bool = False  # whether its text tower has `prepare_words`, which fusion tasks need
+    # Its files, if they are not those of a transformers model: the weights in order of preference, and the settings.
+    weights: tuple[str, ...] = ("model*.safetensors", "pytorch_model*.bin")
+    settings: tuple[str, ...] = ()
     version: int = 1  # raise it whenever a change could move a feature
 
 

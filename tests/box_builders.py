@@ -9,7 +9,8 @@ from PIL import Image
 
 import mmbench
 from builders import write_json
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 
 SIZES = {"train": 6, "val": 3, "testA": 2, "testB": 2}
 

@@ -40,6 +40,13 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("MMBENCH_DATA", raising=False)
 
 
+@pytest.fixture
+def shared_cache(tmp_path_factory, monkeypatch):
+    """For tests that are not about the cache, so that demo data and `tiny-shapes` are made once."""
+    root = tmp_path_factory.getbasetemp()
+    monkeypatch.setenv("MMBENCH_CACHE", str((root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "cache"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     return Path(os.environ["MMBENCH_TEST_DATA"]).absolute()

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from mmbench import FusionContext, FusionInputs, Stream
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 from mmbench.ops import prefix_mask
 from mmbench.tasks.fusion.columns import StoredColumn
 

@@ -11,7 +11,8 @@ from mmbench import ClassificationContext, FrozenTowers, registry
 from mmbench.backbones.frozen import load_frozen
 from mmbench.backbones.resolve import Backbone
 from mmbench.engine.choices import choose
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 from mmbench.options import BackboneOptions
 from mmbench.runtime import Runtime
 from mmbench.specs import BackboneSpec

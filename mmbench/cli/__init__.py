@@ -1,11 +1,13 @@
 """The `mmbench` command. A subcommand's module is imported only when it runs."""
 
+import traceback
 from typing import Any
 
 import click
 
 from mmbench import registry
-from mmbench.errors import MMBenchError, unknown
+from mmbench.cli.shared import debug_option, is_debugging
+from mmbench.errors import MMBenchError, explained, unknown
 from mmbench.specs import CommandSpec
 
 
@@ -31,14 +33,17 @@ class PluginGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
+        except (BrokenPipeError, click.ClickException, click.exceptions.Exit, click.Abort):
             raise  # click ends quietly when a reader such as `head` has had enough
-        except (MMBenchError, OSError) as error:
-            click.echo(f"Error: {error}", err=True)
+        except Exception as error:
+            if is_debugging():
+                click.echo(traceback.format_exc(), err=True)
+            click.echo(f"Error: {explained(error)}", err=True)
             ctx.exit(error.exit_code if isinstance(error, MMBenchError) else 1)
 
 
 @click.group(cls=PluginGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="mmbench")
+@debug_option
 def main() -> None:
     """Benchmark multimodal methods under equal conditions, with seeds, controls and error bars."""

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from mmbench.cli.running import request_options
+from mmbench.cli.running import request_of, request_options
 from mmbench.console import note
 from mmbench.errors import UsageError, unknown
 
@@ -20,14 +20,14 @@ def command(output: Path, seed: int | None, split: str | None, count: int, skip:
 
     Name the run with the options that `mmbench eval` had.
     """
-    from mmbench.engine.plan import Request, make_plan
+    from mmbench.engine.plan import make_plan
     from mmbench.tasks.grounding.drawing import draw_sheet, worst_first
     from mmbench.tasks.grounding.scoring import unpacked
     from mmbench.tasks.grounding.task import GroundingTask
 
     if output.suffix.casefold() not in (".png", ".jpg", ".jpeg", ".pdf"):
         raise UsageError(f"The output should end in .png, .jpg or .pdf, but is {output}.")
-    plan = make_plan(Request(**arguments))
+    plan = make_plan(request_of(**arguments))
     if not isinstance(plan.task, GroundingTask) or len(plan.jobs) != 1:
         raise UsageError("Name one method and a grounding task.")
     (job,), stored = plan.jobs, plan.store.runs(plan.jobs[0].entry)

@@ -4,7 +4,8 @@ from typing import Any
 import click
 
 from mmbench import registry
-from mmbench.cli.running import CHECKPOINT_HELP, settings_of
+from mmbench.cli.running import CHECKPOINT_HELP
+from mmbench.cli.shared import db_option, settings_option
 from mmbench.console import note
 from mmbench.errors import UsageError
 
@@ -24,10 +25,8 @@ from mmbench.errors import UsageError
 )
 @click.option("--branch", help="The branch that a transformers model holds. Default: the first.")
 @click.option("--backbone", metavar="ID", help="The model that it was trained on, if that is a folder.")
-@click.option(
-    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=settings_of, help="To choose a training."
-)
-@click.option("--db", metavar="PATH", help="The results database. Default: $MMBENCH_DB, else mmbench.db.")
+@settings_option
+@db_option
 def command(
     folder: Path,
     checkpoint: str,
@@ -42,7 +41,7 @@ def command(
     """Write a trained picture encoder to a new FOLDER, for captioning or LLaVA-style evaluation elsewhere."""
     from mmbench.engine.checkpoints import Wanted, find_trained
     from mmbench.engine.choices import check_settings
-    from mmbench.engine.plan import by_scope
+    from mmbench.engine.request import by_scope
     from mmbench.storage.locations import database_path
 
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):

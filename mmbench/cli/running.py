@@ -1,14 +1,26 @@
 """The options and the work that `eval` and `ablate` share."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from mmbench.cli.shared import db_option
+from mmbench.cli.shared import (
+    Command,
+    data_options,
+    db_option,
+    debug_option,
+    json_option,
+    seeds_of,
+    split_option,
+    with_options,
+)
 from mmbench.console import is_main_process, launched_processes
 
-CHECKPOINT_HELP = "Weights that are already trained: their task, protocol or entry in the database, or their files."
+if TYPE_CHECKING:
+    from mmbench.engine.request import Request
+
+CHECKPOINT_HELP = "Weights that are already trained: their task, protocol, tag or id in the database, or their files."
 _EPILOG = """\b
 Common settings:
   --set task.frames=2                   frames a clip
@@ -23,58 +35,58 @@ Common settings:
 `mmbench list tasks NAME` and `mmbench list methods NAME` show them all."""
 
 
-def _seeds(ctx: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
-    try:
-        return None if text is None else [int(seed) for seed in text.split(",")]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a list such as 0,1,2.") from None
-
-
-def settings_of(ctx: click.Context, parameter: click.Parameter, pairs: Sequence[str]) -> dict[str, str | None]:
-    settings: dict[str, str | None] = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{pair!r} has no value. Write it as task.frames=2.")
-        settings[key.strip()] = None if value.lower() in ("none", "null") else value
-    return settings
-
-
-def request_options(command: Callable[..., None]) -> Callable[..., None]:
+def request_options(command: Command) -> Command:
     """The options that name a result."""
-    options = [
-        click.option("--method", "methods", multiple=True, help="A method or method:arm. May be repeated."),
-        click.option("--task", required=True, help="See `mmbench list tasks`."),
-        click.option("--data", metavar="PATH", help="The dataset. Default: $MMBENCH_DATA/TASK, else the hub."),
+    return with_options(
+        command,
+        click.option("--method", "methods", multiple=True, help="A method, method:arm, tag or id. May be repeated."),
+        partial(data_options, task_required=False),
         click.option("--backbone", metavar="ID", help="A name, hub id or folder. Default: the task's own."),
+        click.option("--options", metavar="FILE", help="A TOML file of options. The command line comes before it."),
         click.option(
-            "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=settings_of, help="May be repeated."
+            "--recipe", type=click.Choice(["paper"]), help="The method's published encoders, budget and options."
         ),
-        click.option("--recipe", type=click.Choice(["paper"]), help="The method's published budget and options."),
         click.option("--checkpoint", "checkpoints", multiple=True, metavar="FROM", help=CHECKPOINT_HELP),
-        click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial."),
+        click.option(
+            "--init-from", multiple=True, metavar="FROM", help="Fine-tune weights, named as for --checkpoint."
+        ),
+        click.option(
+            "--max-steps", type=int, metavar="N", help="Stop training early; unranked, and by default on val."
+        ),
         db_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    )
+
+
+def request_of(options: str | None, **arguments: Any) -> "Request":
+    # Imported here so that --help needs no database library.
+    from mmbench.engine.option_files import with_option_file
+    from mmbench.engine.request import Request
+
+    return Request(**with_option_file(options, arguments))
 
 
 def running_command(name: str, description: str, with_arms: bool) -> click.Command:
     @click.command(name, help=description, epilog=_EPILOG)
     @request_options
-    @click.option("--seeds", callback=_seeds, help="Default: 0,1,2, or those of the checkpoint.")
+    @split_option
+    @click.option("--seeds", callback=seeds_of, help="Default: 0,1,2, or those of the checkpoint.")
     @click.option("--processes", type=click.IntRange(1, 64), default=1, metavar="N", help="Processes on this machine.")
     @click.option("--force", is_flag=True, help="Repeat runs that are already stored.")
-    @click.option("--json", "as_json", is_flag=True, help="Print the rows as JSON.")
+    @click.option("--predictions", metavar="DIR", help="Write each run's predictions there, as `score` reads them.")
+    @click.option("--log-with", multiple=True, type=click.Choice(["tensorboard", "wandb"]), help="Also log there.")
+    @click.option("--accumulate", type=int, default=1, metavar="N", help="Take each batch in N parts, to save memory.")
+    @click.option(
+        "--save-every", type=click.FloatRange(0), default=60, metavar="SECONDS", help="For resuming. Default: 60."
+    )
+    @json_option
+    @debug_option
     def command(processes: int, as_json: bool, **arguments: Any) -> None:
-        # Imported here so that --help needs no database library.
         from mmbench.cli.launch import run_on_processes
         from mmbench.engine.api import complete
-        from mmbench.engine.plan import Request, make_plan
+        from mmbench.engine.plan import make_plan
         from mmbench.leaderboard import formats, tables
 
-        plan = make_plan(Request(**arguments, with_arms=with_arms))
+        plan = make_plan(request_of(**arguments, with_arms=with_arms))
         if processes > 1 and launched_processes() == 1 and plan.pending():
             raise SystemExit(run_on_processes(processes))
         rows = complete(plan)

@@ -1,16 +1,65 @@
 """Options that several commands take."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any
 
 import click
 
+from mmbench.options import setting
+
 Command = Callable[..., None]
 
 db_option = click.option("--db", metavar="PATH", help="The results database. Default: $MMBENCH_DB, else mmbench.db.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def seeds_of(ctx: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(seed) for seed in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list such as 0,1,2.") from None
+
+
+def _settings_of(ctx: click.Context, parameter: click.Parameter, pairs: Sequence[str]) -> dict[str, str | None]:
+    settings: dict[str, str | None] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{pair!r} has no value. Write it as task.frames=2.")
+        settings[key.strip()] = setting(value)
+    return settings
+
+
+def _note_debugging(ctx: click.Context, parameter: click.Parameter, given: bool) -> None:
+    ctx.meta["mmbench.debug"] = given or is_debugging()
+
+
+def is_debugging() -> bool:
+    return click.get_current_context().meta.get("mmbench.debug", False)
+
+
+settings_option = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings_of, help="May be repeated."
+)
+split_option = click.option(
+    "--split", type=click.Choice(["val", "test"]), help="val leaves the test set alone, unranked."
+)
+debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, callback=_note_debugging, help="Show the traceback of any error."
+)
+
+
+def data_options(command: Command, task_required: bool = True) -> Command:
+    """The options that decide a protocol."""
+    return with_options(
+        command,
+        click.option("--task", required=task_required, help="See `mmbench list tasks`."),
+        click.option("--data", metavar="PATH", help="The dataset. Default: $MMBENCH_DATA/TASK, else the hub."),
+        settings_option,
+        click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial."),
+    )
 
 
 def with_options(command: Command, *options: Callable[[Command], Command]) -> Command:

@@ -6,7 +6,8 @@ import click
 from mmbench.cli.shared import db_option
 from mmbench.console import note
 from mmbench.engine.api import complete
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 from mmbench.engine.suite import read_suite
 from mmbench.errors import MMBenchError
 

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mmbench.console import is_main_process, launched_processes, note
 from mmbench.engine.choices import MethodLike
-from mmbench.engine.plan import Plan, Request, make_plan
+from mmbench.engine.jobs import Job
+from mmbench.engine.option_files import with_option_file
+from mmbench.engine.plan import Plan, make_plan
+from mmbench.engine.request import Request
 from mmbench.leaderboard.board import Board
-from mmbench.leaderboard.records import Row
+from mmbench.leaderboard.records import Row, Run
 from mmbench.specs import TaskSpec
+
+References = str | Path | Sequence[str | Path]
 
 
 def evaluate(
@@ -20,25 +25,32 @@ def evaluate(
     backbone: str | Path | None = None,
     seeds: Iterable[int] | None = None,
     settings: Mapping[str, Any] | None = None,
+    options: str | Path | None = None,
     limit: int | None = None,
     db: str | Path | None = None,
     force: bool = False,
     with_arms: bool = False,
     recipe: str | None = None,
-    checkpoint: str | Path | Sequence[str | Path] = (),
+    checkpoint: References = (),
+    init_from: References = (),
+    split: Literal["val", "test"] | None = None,
+    max_steps: int | None = None,
+    predictions: str | Path | None = None,
+    log_with: str | Sequence[str] = (),
+    accumulate: int = 1,
+    save_every: float = 60,
 ) -> list[Row]:
     """Train and score methods on a task, store the runs, and return a row for each method.
 
     A method is a name such as `"gram:cosine"`, a subclass of a family's method class, or a `MethodSpec`. `settings` has
-    the keys of `--set`, such as `{"task.frames": 2}`. Runs already in the database are reused unless `force` is set.
-    `with_arms` adds each method's controls, and `recipe="paper"` takes the budget and options of a method's paper.
-    `checkpoint` names weights to score in place of training. The seeds are 0, 1 and 2, or those of the checkpoint.
+    the keys of `--set`, such as `{"task.frames": 2}`, and `with_arms` adds each method's controls. The others are the
+    options of `mmbench eval`. Runs already in the database are reused unless `force` is set.
     """
-    methods: Any = method if isinstance(method, list | tuple) else [method]
-    chosen = None if seeds is None else list(seeds)
-    checkpoints = [checkpoint] if isinstance(checkpoint, str | Path) else checkpoint
-    request = Request(methods, task, data, backbone, chosen, settings, limit, db, force, with_arms, recipe, checkpoints)
-    return complete(make_plan(request))
+    arguments = {name: value for name, value in locals().items() if name not in ("method", "options", "checkpoint")}
+    several = {"methods": method, "checkpoints": checkpoint, "init_from": init_from, "log_with": log_with}
+    arguments |= {name: as_list(value) for name, value in several.items()}
+    arguments["seeds"] = None if seeds is None else list(seeds)
+    return complete(make_plan(Request(**with_option_file(options, arguments))))
 
 
 def ablate(method: MethodLike, task: str | TaskSpec, **arguments: Any) -> list[Row]:
@@ -48,14 +60,24 @@ def ablate(method: MethodLike, task: str | TaskSpec, **arguments: Any) -> list[R
 
 def complete(plan: Plan) -> list[Row]:
     """Do the runs that are missing and return the rows. Only the main process gets them."""
+
+    def keep(job: Job, run: Run) -> None:
+        # A run that is repeated only for its predictions leaves the stored one as it is.
+        if plan.request.force or run.seed not in plan.done(job):
+            plan.store.add(plan.protocol, job.entry, run)
+
     for message in plan.notes:
         note(message)
     if plan.pending() or launched_processes() > 1:
         from mmbench.engine.execute import execute
 
-        execute(plan)
+        execute(plan, keep)
         if is_main_process():
             Board.stored(plan.store, plan.protocol).rows()  # derived now, so that the leaderboard need not wait
     else:
         note(f"Every run is already in {plan.store.path}; --force repeats them.")
     return plan.rows() if is_main_process() else []
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]

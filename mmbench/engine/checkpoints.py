@@ -1,21 +1,24 @@
-"""`--checkpoint`: from files, or from a name in the database, to the weights of each chosen method."""
+"""`--checkpoint` and `--init-from`: from files, or a name in the database, to each chosen method's weights."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mmbench.backbones.resolve import FROM_SCRATCH, Backbone
 from mmbench.engine.choices import Choice, MethodLike, choose
+from mmbench.engine.interfaces import Task
 from mmbench.engine.origin import Kept, Origin
 from mmbench.errors import UsageError, some_of
-from mmbench.leaderboard.records import starts_key
+from mmbench.leaderboard.records import Protocol, starts_key
 from mmbench.leaderboard.store import Store
-from mmbench.options import BackboneOptions, MethodOptions
+from mmbench.options import BackboneOptions, LoopOptions, MethodOptions
 from mmbench.registry import Registry
-from mmbench.specs import BackboneSpec
-from mmbench.storage.hashing import digest
+from mmbench.specs import BackboneSpec, TaskSpec
+from mmbench.storage.hashing import among, digest
+
+_OF_THE_OPTIMISER = ("lr", "encoder_lr", "image_lr", "weight_decay", "warmup", "warmup_steps", "clip_norm")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,31 @@ class Trained:
     @property
     def origin(self) -> Origin:
         return next(iter(self.seeds.values())).origin
+
+    @property
+    def source(self) -> dict[str, Any]:
+        """What a row says of where its weights came from."""
+        return {key: getattr(self.origin, key) for key in ("task", "protocol", "tuning", "training")}
+
+    def to_fine_tune(self, task: TaskSpec) -> Choice:
+        """The same model. Its optimiser starts from the defaults."""
+        choice, origin = self.choice, self.origin
+        if origin.family != task.family:
+            raise UsageError(f"A {origin.family} checkpoint cannot be fine-tuned on {task.name}, a {task.family} task.")
+        if not isinstance(self.options, LoopOptions):
+            raise UsageError(f"{choice.name} fits itself from nothing, so it cannot start from a checkpoint.")
+        kept = {key: value for key, value in origin.options.items() if key not in _OF_THE_OPTIMISER}
+        return replace(choice, preset=kept)
+
+    def for_seeds(self, seeds: Sequence[int]) -> dict[int, Kept]:
+        """Each seed starts from its own weights, or all from the only ones."""
+        if len(self.seeds) == 1:
+            return dict.fromkeys(seeds, next(iter(self.seeds.values())))
+        if absent := set(seeds) - set(self.seeds):
+            raise UsageError(
+                f"The checkpoint of {self.choice.name} has the seeds {[*self.seeds]}, and no {min(absent)}."
+            )
+        return {seed: self.seeds[seed] for seed in seeds}
 
 
 @dataclass(frozen=True)
@@ -79,6 +107,19 @@ def find_trained(wanted: Wanted, plugins: Registry) -> tuple[list[Trained], Back
     return trained, backbone, notes
 
 
+def refuse_leaks(trained: Iterable[Trained], task: Task, protocol: Protocol) -> None:
+    """Validation data chose every checkpoint's epoch, so only a development run may score on what was seen."""
+    # Under its own protocol, a checkpoint has seen what any run there has.
+    others = [kept for each in trained for kept in each.seeds.values() if kept.origin.protocol != protocol.key]
+    hashes = task.test_hashes() if others and protocol.identity.get("setting", {}).get("split") != "val" else []
+    for kept in others:
+        if seen := among(hashes, kept.seen()):
+            raise UsageError(
+                f"The checkpoint from {kept.origin.task} was trained or selected on {len(seen):,} of these test "
+                f"items: {some_of(seen, 5)}. Its score here would mean nothing."
+            )
+
+
 def _paths(reference: str | Path, wanted: Wanted) -> Iterator[Path]:
     """A file, or the weights of the runs that a task, a protocol or the start of an entry's key names. Oldest first."""
     name = str(reference)
@@ -86,18 +127,18 @@ def _paths(reference: str | Path, wanted: Wanted) -> Iterator[Path]:
         yield Path(name).expanduser()
         return
     if not wanted.database.is_file():
-        raise UsageError(f"--checkpoint {name} is no file, and there is no database at {wanted.database}. See --db.")
+        raise UsageError(f"The checkpoint {name} is no file, and there is no database at {wanted.database}. See --db.")
     store, paths, tasks = Store(wanted.database), [], set()
     for protocol in store.protocols():
         for entry, _, _, tags in store.listed(protocol, superseded=True):
-            if entry.conditions["tuning"] == "zero-shot":
+            if entry.conditions["tuning"] in ("zero-shot", "external"):
                 continue
             tasks.add(protocol.task)
             if name in (protocol.task, protocol.key, *tags) or starts_key(name, entry.key):
                 paths += store.weights_of(entry)
     if not paths:
         raise UsageError(
-            f"--checkpoint {name} is no file, and nothing in {wanted.database} was trained under that task, protocol "
+            f"The checkpoint {name} is no file, and nothing in {wanted.database} was trained under that task, protocol "
             f"or entry. Tasks with trained runs: {some_of(sorted(tasks)) or 'none'}."
         )
     # Weights that were deleted, or that an old version wrote, must not stand in the way of the others.
@@ -141,6 +182,7 @@ def _select(choice: Choice, candidates: Sequence[Kept], wanted: Wanted) -> Train
 
 def _described(origin: Origin) -> str:
     settings = {"tuning": origin.tuning} | origin.inputs | {key: origin.options.get(key) for key in origin.changed}
+    settings |= {"from": origin.lineage[-1]} if origin.lineage else {}
     return f"{origin.protocol} with {origin.backbone}: {', '.join(f'{key}={value}' for key, value in settings.items())}"
 
 
@@ -152,4 +194,4 @@ def _backbone(origin: Origin, wanted: Wanted, plugins: Registry) -> Backbone:
     if wanted.backbone is None and origin.local:
         raise UsageError(f"The checkpoint was trained on a model in a folder called {name}. Give it with --backbone.")
     # A method that was trained without a backbone reads none, so any will do.
-    return Backbone(str(wanted.backbone or name or "tiny"), options, specs)
+    return Backbone(str(wanted.backbone or name or "tiny"), options, specs, named=bool(name))

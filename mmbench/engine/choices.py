@@ -3,17 +3,16 @@
 import importlib.util
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
 from mmbench.errors import UsageError, unknown
-from mmbench.options import FitOptions, MethodOptions, Options
+from mmbench.leaderboard.store import Store
+from mmbench.options import TRAINABLE, FitOptions, MethodOptions
 from mmbench.registry import Registry
 from mmbench.specs import Arm, MethodSpec
 from mmbench.storage.hashing import digest, file_digests
-
-MethodLike = str | type | MethodSpec
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class Choice:
     spec: MethodSpec
     arm: Arm | None = None
     optional: bool = False  # an arm that `ablate` added, and may leave out if it cannot run
+    preset: Mapping[str, Any] = field(default_factory=dict)  # options of a stored run, which settings may change
 
     @property
     def name(self) -> str:
@@ -33,7 +33,7 @@ class Choice:
         return self.spec.name if shares else self.name
 
     @property
-    def modalities(self) -> list[str] | None:
+    def modalities(self) -> Sequence[str] | None:
         """The only ones that it reads, or None for the task's."""
         if self.spec.reads == "each" and self.arm:
             return [self.arm.name]
@@ -43,21 +43,43 @@ class Choice:
         """The arm's options, with those of the user's settings that this method has."""
         options_class = self.spec.options
         own = {key: value for key, value in settings.items() if key in options_class.model_fields}
-        asked = options_class.parse("method", own)
-        options = options_class.parse("method", own | dict(self.arm.options if self.arm else {}))
+        asked = options_class.parse("method", {**self.preset, **own})
+        options = options_class.parse("method", {**self.preset, **own} | dict(self.arm.options if self.arm else {}))
         for key in own:
             if getattr(asked, key) != getattr(options, key):
                 raise UsageError(f"{self.name} fixes method.{key} at {getattr(options, key)}, so it cannot be set.")
         return options
 
 
+MethodLike = str | type | MethodSpec | Choice
+
+
+def with_stored(methods: Sequence[MethodLike], registry: Registry, database: Path) -> list[MethodLike]:
+    """A tag or an id stands for that result's method, with its options."""
+    names = {spec.name for spec in registry.all(MethodSpec)}
+
+    def resolved(method: MethodLike) -> MethodLike:
+        if not isinstance(method, str) or method.partition(":")[0] in names or not (store := Store.if_there(database)):
+            return method
+        found = {}
+        for protocol, each in store.named(method):
+            choice, entry = _choice(each.entry.method, protocol.family, registry), each.entry
+            tuning = {"tuning": entry.options["tuning"]} if entry.options.get("tuning") in TRAINABLE else {}
+            found[digest(entry.method, entry.changed, tuning)] = replace(choice, preset={**entry.changed, **tuning})
+        if len(found) > 1:
+            raise UsageError(f"{method!r} marks results with different methods or options. Name one by its id.")
+        return next(iter(found.values()), method)
+
+    return list(map(resolved, methods))
+
+
 def choose(methods: Sequence[MethodLike], family: str, registry: Registry, with_arms: bool) -> list[Choice]:
     choices: dict[str, Choice] = {}
     for method in methods:
         choice = _choice(method, family, registry)
-        arms = [Choice(choice.spec, arm, optional=True) for arm in choice.spec.arms if with_arms and not choice.arm]
+        arms = [replace(choice, arm=arm, optional=True) for arm in choice.spec.arms if with_arms and not choice.arm]
         for each in (choice, *arms):
-            if choices.setdefault(each.name, each).spec.target != each.spec.target:
+            if choices.setdefault(digest(each.name, each.preset), each).spec.target != each.spec.target:
                 raise UsageError(f"Two different methods are called {each.name!r}. Rename one.")
     if not choices:
         raise UsageError("Name at least one method, with --method.")
@@ -66,26 +88,14 @@ def choose(methods: Sequence[MethodLike], family: str, registry: Registry, with_
 
 def for_modalities(choices: Sequence[Choice], modalities: Sequence[str]) -> list[Choice]:
     """Give a method that reads each modality alone its arms, which only the data can name."""
-    expanded: dict[str, Choice] = {}
+    expanded = []
     for choice in choices:
-        arms = [Choice(choice.spec, Arm(name, {})) for name in modalities] if choice.spec.reads == "each" else [choice]
+        each_alone = choice.spec.reads == "each"
+        arms = [replace(choice, arm=Arm(name, {})) for name in modalities] if each_alone else [choice]
         if choice.arm and choice.name not in (each.name for each in arms):
             raise unknown("arm", choice.name, (each.name for each in arms))
-        expanded |= {each.name: each for each in ([choice] if choice.arm else arms)}
-    return list(expanded.values())
-
-
-def paper_recipe(choices: Sequence[Choice], task: str, options: Options) -> dict[str, Any]:
-    """The settings of the paper that all the chosen methods come from. One that is not trained fits any."""
-    trained = {choice.spec.name: choice.spec for choice in choices if issubclass(choice.spec.options, FitOptions)}
-    recipes = [dict(spec.recipe(task, options)) for spec in trained.values() if spec.recipe]
-    if len(recipes) != 1 or len(trained) != 1:
-        lacking = [name for name, spec in trained.items() if not spec.recipe]
-        raise UsageError(
-            f"mmbench knows no published recipe for {', '.join(lacking) or 'these methods together'}. "
-            "--recipe paper takes one trained method at a time, since each paper's budget is a protocol of its own."
-        )
-    return recipes[0]
+        expanded += [choice] if choice.arm else arms
+    return expanded
 
 
 def check_settings(choices: Sequence[Choice], settings: Mapping[str, Any]) -> None:
@@ -122,10 +132,11 @@ def _choice(method: MethodLike, family: str, registry: Registry) -> Choice:
         if colon and arm not in arms:
             raise unknown("arm", method, (f"{name}:{each}" for each in arms))
         return Choice(spec, arms.get(arm))
-    spec = method if isinstance(method, MethodSpec) else _spec_of_class(method)
-    if spec.family != family:
-        raise UsageError(f"{spec.name!r} is a {spec.family} method, but this is a {family} task.")
-    return Choice(spec)
+    if not isinstance(method, Choice):
+        method = Choice(method if isinstance(method, MethodSpec) else _spec_of_class(method))
+    if method.spec.family != family:
+        raise UsageError(f"{method.spec.name!r} is a {method.spec.family} method, but this is a {family} task.")
+    return method
 
 
 def _spec_of_class(method: Any) -> MethodSpec:

@@ -1,7 +1,11 @@
 """Carries out a plan's missing runs, storing each as soon as it is finished."""
 
+import math
 import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,12 +14,14 @@ from accelerate.utils import set_seed
 from mmbench.console import note
 from mmbench.engine import weights
 from mmbench.engine.asked import asked_of
-from mmbench.engine.interfaces import Session, Trial
+from mmbench.engine.interfaces import Outcome, Trial
 from mmbench.engine.jobs import Job
 from mmbench.engine.plan import Plan
-from mmbench.engine.provenance import PeakMemory, hardware, package_versions
-from mmbench.engine.training import train
-from mmbench.errors import UsageError
+from mmbench.engine.provenance import PeakMemory, git_state, hardware, package_versions
+from mmbench.engine.resuming import Saves
+from mmbench.engine.run_log import Diverged, RunLog
+from mmbench.engine.training import Training
+from mmbench.errors import UsageError, some_of
 from mmbench.leaderboard.cells import format_score
 from mmbench.leaderboard.records import Run
 from mmbench.leaderboard.reducers import reduce_scores
@@ -23,119 +29,154 @@ from mmbench.options import FitOptions, LoopOptions, MethodOptions
 from mmbench.runtime import Runtime
 
 
-def execute(plan: Plan) -> None:
-    large = plan.task.runs_large_model(plan.backbone, [job.conditions for job in plan.jobs])
-    runtime = Runtime(plan.backbone.options.precision, small_model=not large)
+def execute(plan: Plan, keep: Callable[[Job, Run], None]) -> None:
+    """`keep` stores a run. Only the main process calls it."""
+    runtime = runtime_for(plan)
     pending = [(plan.jobs[index], seed) for index, seed in runtime.from_main(plan.pending())]
     if not pending:
         return
-    for job, _ in pending:
-        _check_method(job)
     known = len(plan.task.notes)
-    session = plan.task.session(runtime, plan.backbone, [(job.conditions, job.options.needs()) for job, _ in pending])
-    runner = Runner(plan, runtime, session)
+    runner = Runner(plan, runtime, [job for job, _ in pending])
     for job, seed in pending:
         run = runner.run(job, seed)
         for message in plan.task.notes[known:]:
             note(message)
         known = len(plan.task.notes)
         if runtime.is_main:
-            plan.store.add(plan.protocol, job.entry, run)
+            keep(job, run)
+        runner.saves(job, seed).discard()
         note(f"{_label(job, seed)}: {_summary(run, plan.protocol.main_metric)}")
 
 
+def runtime_for(plan: Plan) -> Runtime:
+    large = plan.task.runs_large_model(plan.backbone, [job.conditions for job in plan.jobs])
+    return Runtime(plan.backbone.options.precision, small_model=not large)
+
+
 class Runner:
-    def __init__(self, plan: Plan, runtime: Runtime, session: Session) -> None:
-        self.plan, self.runtime, self.session = plan, runtime, session
+    def __init__(self, plan: Plan, runtime: Runtime, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            _check_method(job)
+        self.plan, self.runtime = plan, runtime
+        self.session = plan.task.session(
+            runtime, plan.backbone, [(job.conditions, job.options.needs()) for job in jobs]
+        )
         self._trained_now: set[str] = set()
         self._machine = {"precision": runtime.precision, "hardware": hardware(runtime), "packages": package_versions()}
 
     def run(self, job: Job, seed: int) -> Run:
+        plan, wanted = self.plan, self.plan.predictions_path(job, seed)
         with PeakMemory(self.runtime.device) as memory:
-            if job.checkpoints:
-                trial, training = self._restored(job, seed), None
-            elif job.conditions.tuning == "zero-shot":
-                trial, training = self._trial(job, job.options, seed), None
-                self._prepare(trial)
-            else:
-                trial, training = self._trained(job, seed)
+            trial, training = self.ready(job, seed)
             started = time.perf_counter()
-            set_seed(seed)  # so that reused weights give the same result as fresh ones
-            trial.model.eval()
-            with torch.no_grad():
-                outcome = trial.test()
+            outcome = self.test(trial, seed, keep_outputs=wanted is not None)
         details = {
             "training": training,
             "parameters": sum(p.numel() for p in trial.model.parameters() if p.requires_grad) if training else 0,
             "test_seconds": time.perf_counter() - started,
             "peak_memory_bytes": memory.peaks,
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-            "notes": list(self.plan.task.notes),
-            "request": asked_of(self.plan, job),
+            "notes": list(plan.task.notes),
+            "request": asked_of(plan, job),
             **self._machine,
             **outcome.details,
-            **{key: text for key, text in (("tag", self._tag(job)), ("caveat", job.spec.caveat)) if text},
         }
+        tag = job.spec.pretrained_tag if job.spec.pretrained_tag and plan.backbone.main.pretrained else job.spec.tag
+        optional: dict[str, Any] = {"tag": tag, "caveat": job.spec.caveat, "git": git_state(job.spec.load())}
         if job.spec.control and job.entry.method == job.spec.name:
-            details["control"] = f"{job.spec.name}:{job.spec.control}"
-            if job.spec.other_controls:
-                details["other_controls"] = [f"{job.spec.name}:{arm}" for arm in job.spec.other_controls]
+            main, *others = (f"{job.spec.name}:{arm}" for arm in (job.spec.control, *job.spec.other_controls))
+            optional |= {"control": main, "other_controls": others}
         if kept := job.checkpoints.get(seed):
             details["checkpoint"] = {"weights": kept.path.name, "checksum": kept.checksum}
-        return Run(seed, outcome.scores, outcome.diagnostics, details)
+        if wanted and self.runtime.is_main:
+            plan.task.answers().write(wanted, outcome.outputs)
+        diagnostics = {name: value for name, value in outcome.diagnostics.items() if math.isfinite(value)}
+        return Run(seed, outcome.scores, diagnostics, details | {key: each for key, each in optional.items() if each})
 
-    def _trial(self, job: Job, options: MethodOptions, seed: int) -> Trial:
+    def ready(self, job: Job, seed: int) -> tuple[Trial, dict[str, Any] | None]:
+        """A trial that only the test is left for, and the record of any training."""
+        if job.conditions.checkpoint:
+            set_seed(seed)
+            trial = self.session.restored(job.spec.load(), job.options, job.conditions, job.checkpoints[seed].origin)
+            weights.restore_kept(trial.model.to(self.runtime.device), trial.towers, job.checkpoints[seed])
+            return trial, None
+        if job.conditions.tuning == "zero-shot":
+            return self.prepared(job, job.options, seed), None
+        return self._trained(job, seed)
+
+    def test(self, trial: Trial, seed: int, keep_outputs: bool) -> Outcome:
+        set_seed(seed)  # so that reused weights give the same result as fresh ones
+        trial.model.eval()
+        trial.keeps_outputs = keep_outputs
+        with torch.no_grad():
+            return trial.test()
+
+    def built(self, job: Job, options: MethodOptions, seed: int) -> Trial:
         set_seed(seed)
         trial = self.session.trial(job.spec.load(), options, job.conditions, seed)
         trial.model.to(self.runtime.device).eval()
         return trial
 
-    def _tag(self, job: Job) -> str:
-        return (
-            job.spec.pretrained_tag if job.spec.pretrained_tag and self.plan.backbone.main.pretrained else job.spec.tag
-        )
-
-    def _restored(self, job: Job, seed: int) -> Trial:
-        set_seed(seed)
-        trial = self.session.restored(job.spec.load(), job.options, job.conditions, job.checkpoints[seed].origin)
-        weights.restore_kept(trial.model.to(self.runtime.device), trial.towers, job.checkpoints[seed])
-        return trial
-
-    def _prepare(self, trial: Trial) -> None:
+    def prepared(self, job: Job, options: MethodOptions, seed: int) -> Trial:
+        trial = self.built(job, options, seed)
         with torch.no_grad():
             trial.prepare()
+        if job.conditions.init:
+            for fate, names in weights.start_from(trial.model, trial.towers, job.checkpoints[seed]).items():
+                self.plan.task.note(f"{job.entry.method}: these weights {fate}: {some_of(names, 6)}.")
+        return trial
+
+    def saves(self, job: Job, seed: int) -> Saves:
+        return Saves(self._weights_path(job, seed).with_suffix(".resume"), self.runtime, self.plan.request.save_every)
+
+    def _weights_path(self, job: Job, seed: int) -> Path:
+        return self.plan.store.weights_folder / job.weights_name(seed)
 
     def _trained(self, job: Job, seed: int) -> tuple[Trial, dict[str, Any]]:
         """A trial with selected weights: those of an earlier run that trained alike, or new ones."""
-        path = self.plan.store.weights_folder / job.weights_name(seed)
+        path = self._weights_path(job, seed)
         reusable = job.spec.test_time and (not self.plan.request.force or path.name in self._trained_now)
         kept = self.runtime.from_main(weights.load(path) if reusable and self.runtime.is_main else None)
         if kept is None:
-            trial = self._trial(job, job.training_options, seed)
-            started = time.perf_counter()
-            self._prepare(trial)
-            assert self.plan.task.budget is not None
-            with PeakMemory(self.runtime.device) as memory:
-                record = train(trial, self.runtime, self.plan.task.budget, f"Training {_label(job, seed)}")
-            record |= {
-                "seconds": time.perf_counter() - started,
-                "peak_memory_bytes": memory.peaks,
-                "weights": path.name,
-            }
+            trial = self.prepared(job, job.training_options, seed)
+            record = self._train(trial, job, seed, path)
             kept = weights.snapshot(trial.model, trial.towers), record
-            if self.runtime.is_main:
-                keepsake = self.plan.task.keepsake(job.conditions, job.options.needs())
-                about = keepsake and (
-                    job.origin(self.plan.protocol.task, self.plan.backbone, seed, keepsake[0]),
-                    keepsake[1],
-                )
-                weights.save(path, *kept, about)
+            self._keep(path, *kept, trial, job, seed)
             self._trained_now.add(path.name)
             if job.options == job.training_options:
                 return trial, record
-        trial = self._trial(job, job.options, seed)
+        trial = self.built(job, job.options, seed)
         weights.restore(trial.model, trial.towers, kept[0])
         return trial, kept[1]
+
+    def _train(self, trial: Trial, job: Job, seed: int, path: Path) -> dict[str, Any]:
+        plan, runtime, saves = self.plan, self.runtime, self.saves(job, seed)
+        assert plan.budget is not None
+        if plan.request.force:
+            saves.discard()
+        log_path = plan.store.logs_folder / f"{path.stem}.jsonl"
+        about = {"task": plan.protocol.task, "method": job.entry.method, "seed": seed, **job.entry.options}
+        with closing(RunLog(log_path if runtime.is_main else None, plan.request.log_with, about)) as log:
+            # A class that is in no package has a new entry each time, so nothing could ever go on from its state.
+            packaged = isinstance(job.spec.target, str)
+            training = Training(trial, runtime, plan.budget, log, saves if packaged else None, plan.request.accumulate)
+            try:
+                with PeakMemory(runtime.device) as memory:
+                    record = training.run(f"Training {_label(job, seed)}")
+            except Diverged as error:
+                at, last_good = training.position, path.with_suffix(".last-good.safetensors")
+                self._keep(last_good, at.last_good, {}, trial, job, seed)
+                where = f"The weights after epoch {len(at.loss)} are in {last_good}, and the log is {log_path}."
+                raise Diverged(f"{error}\n{where}") from None
+        return record | {"peak_memory_bytes": memory.peaks, "weights": path.name, "log": log_path.name}
+
+    def _keep(
+        self, path: Path, state: weights.State, record: dict[str, Any], trial: Trial, job: Job, seed: int
+    ) -> None:
+        if self.runtime.is_main:
+            keepsake = trial.keepsake()
+            about = keepsake and job.about_weights(self.plan.protocol.task, self.plan.backbone, seed, *keepsake)
+            weights.save(path, state, record, about)
 
 
 def _label(job: Job, seed: int) -> str:

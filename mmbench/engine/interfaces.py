@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -29,6 +29,7 @@ class Budget:
     batch_size: int
     select: Literal["best", "last"]
     patience: int | None = None  # stop after this many epochs without a better validation score
+    max_steps: int | None = None  # of a development run
 
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -47,6 +48,7 @@ class Conditions:
     preprocessing: Mapping[str, Any]
     rerank: int
     checkpoint: Mapping[str, Any] | None = None  # where its weights were trained, if that was not here
+    init: Mapping[str, Any] | None = None  # where the weights that its training starts from were trained
 
     @property
     def weights_tuning(self) -> Tuning:
@@ -62,6 +64,34 @@ class Outcome:
     scores: Mapping[str, Scores]
     diagnostics: Mapping[str, float]
     details: Mapping[str, Any] = field(default_factory=dict)  # anything else to store with the run
+    # If the trial `keeps_outputs`: what the method gave, with rows in the order of the examples.
+    outputs: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The examples of one optimiser step, over all processes. Nothing of them is read until `load` is called."""
+
+    ids: Sequence[str]
+    load: Callable[[np.ndarray], Any]  # from places in `ids` to what the trial's model is called with
+
+
+class Answers(ABC):
+    """Predictions as files, so that other programs can make them or read them. It imports no torch until `mark`."""
+
+    suffix = ".jsonl"
+
+    @abstractmethod
+    def questions(self, seeds: Sequence[int]) -> dict[str, list[dict[str, Any]]]:
+        """The tables that outside code needs, by name: ids, inputs and splits."""
+
+    @abstractmethod
+    def write(self, path: Path, outputs: Mapping[str, np.ndarray]) -> None:
+        """A trial's outputs, in a form that `mark` reads."""
+
+    @abstractmethod
+    def mark(self, path: Path) -> Outcome:
+        """The scores of one seed's file."""
 
 
 class Task(ABC):
@@ -112,9 +142,17 @@ class Task(ABC):
         """Each test item's id, with any hash by which a checkpoint may have seen it. Called after `protocol`."""
         return []
 
-    def keepsake(self, conditions: Conditions, needs: Needs) -> tuple[dict[str, Any], np.ndarray] | None:
-        """What weights need to be scored elsewhere: `Origin.shape`, and the marks of all that they were shown."""
+    def modalities_of(self, origin: Origin) -> Sequence[str] | None:
+        """Those that a model from this checkpoint is fine-tuned on, or None for the usual ones."""
         return None
+
+    def test_on_validation(self) -> None:
+        """Put validation data in the test's place. Called before `protocol`."""
+        raise UsageError(f"{self.spec.name} has no validation data to score on. Give --split test.")
+
+    def answers(self) -> Answers:
+        """Called after `protocol`."""
+        raise UsageError(f"{self.spec.name} has no form for predictions.")
 
     def uses_backbone(self, backbone: Backbone, tuning: Tuning) -> bool:
         return True
@@ -147,7 +185,10 @@ class Trial(ABC):
 
     method: Method
     towers: nn.Module  # those that train with the method; empty if all are frozen
-    model: nn.Module  # holds both; called with a batch, it returns the loss
+    model: nn.Module  # holds both; called with a loaded batch, it returns the mean loss
+    # Whether the loss needs a whole batch at once. The trial then shares it among processes itself.
+    couples_examples = False
+    keeps_outputs = False  # set by the engine
     validates_every_epoch = True  # otherwise only the last, which is then the one selected
 
     @property
@@ -162,8 +203,8 @@ class Trial(ABC):
         """Call the method's own `fit`."""
 
     @abstractmethod
-    def batches(self, epoch: int) -> Iterator[Any]:
-        """This process's share of each batch. The order depends on the seed and the epoch alone."""
+    def batches(self, epoch: int) -> Iterable[Batch]:
+        """Their order depends on the seed and the epoch alone."""
 
     @abstractmethod
     def validate(self) -> float | None:
@@ -171,3 +212,7 @@ class Trial(ABC):
 
     @abstractmethod
     def test(self) -> Outcome: ...
+
+    def keepsake(self) -> tuple[dict[str, Any], np.ndarray] | None:
+        """What its weights need to be used elsewhere: `Origin.shape`, and the marks of all that they were shown."""
+        return None

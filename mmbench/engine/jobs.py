@@ -1,9 +1,11 @@
 """A job is one row of a result: a method with its options and conditions, and the seeds to run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mmbench.backbones.resolve import Backbone
 from mmbench.engine import ENGINE_VERSION
@@ -13,7 +15,7 @@ from mmbench.engine.interfaces import Conditions, Task
 from mmbench.engine.origin import Kept, Origin
 from mmbench.errors import NotApplicable, UsageError
 from mmbench.leaderboard.records import Entry, Protocol
-from mmbench.options import FitOptions, MethodOptions, Tuning
+from mmbench.options import TRAINABLE, FitOptions, MethodOptions, Tuning
 from mmbench.specs import MethodSpec
 from mmbench.storage.hashing import digest
 
@@ -25,7 +27,7 @@ class Job:
     conditions: Conditions
     entry: Entry
     seeds: Sequence[int]
-    checkpoints: Mapping[int, Kept] = field(default_factory=dict)  # by seed, if it is scored and not trained
+    checkpoints: Mapping[int, Kept] = field(default_factory=dict)  # by seed: the weights to score, or to start from
 
     @property
     def spec(self) -> MethodSpec:
@@ -40,11 +42,15 @@ class Job:
     def weights_name(self, seed: int) -> str:
         entry, options = self.entry, self.training_options.model_dump(mode="json")
         key = digest(entry.protocol, entry.conditions, options, entry.source_hash, entry.engine_version)
+        key = digest(key, self.checkpoints[seed].checksum) if self.checkpoints else key
         return f"{key}-seed{seed}.safetensors"
 
-    def origin(self, task: str, backbone: Backbone, seed: int, shape: Mapping[str, Any]) -> Origin:
-        entry, conditions = self.entry, self.conditions
-        return Origin(
+    def about_weights(
+        self, task: str, backbone: Backbone, seed: int, shape: Mapping[str, Any], seen: np.ndarray
+    ) -> tuple[Origin, np.ndarray]:
+        """Weights have also seen all that those they started from have."""
+        entry, conditions, start = self.entry, self.conditions, self.checkpoints.get(seed)
+        origin = Origin(
             method=self.choice.trained_as,
             family=self.spec.family,
             task=task,
@@ -64,16 +70,34 @@ class Job:
                 **conditions.preprocessing,
             },
             shape=dict(shape),
+            lineage=[*start.origin.lineage, start.origin.protocol] if start else [],
         )
+        return origin, np.union1d(seen, start.seen()) if start else seen
 
 
-def training_conditions(choice: Choice, options: MethodOptions, task: Task, backbone: Backbone) -> Conditions:
-    tuning = _tuning(choice, options, task, backbone)
-    towers, preprocessing = task.inputs(backbone, tuning, choice.modalities)
+def training_conditions(
+    choice: Choice, options: MethodOptions, task: Task, backbone: Backbone, start: Trained | None = None
+) -> Conditions:
+    tuning, only = _tuning(choice, options, task, backbone), choice.modalities
+    if start:
+        if tuning == "zero-shot":
+            raise UsageError("With method.tuning=zero-shot there is nothing to fine-tune. Use --checkpoint.")
+        if start.origin.tuning in TRAINABLE and tuning != start.origin.tuning:
+            raise UsageError(
+                f"The checkpoint's towers were tuned with {start.origin.tuning}, which {tuning} would undo."
+            )
+        if start.origin.tuning == "lora" and options.model_dump()["lora_rank"] != start.origin.options["lora_rank"]:
+            raise UsageError(f"The checkpoint's adapters have the rank {start.origin.options['lora_rank']}. Keep it.")
+        only = task.modalities_of(start.origin)
+    towers, preprocessing = task.inputs(backbone, tuning, only)
     if len(towers) < (fewest := options.needs().modalities):
         raise NotApplicable(f"{choice.name} needs at least {fewest} modalities, but has only {', '.join(towers)}.")
     preprocessing |= task.meet(choice.name, options.needs(), backbone, list(towers), tuning)
-    return _conditions(options, task, backbone, tuning, towers, preprocessing)
+    conditions = _conditions(options, task, backbone, tuning, towers, preprocessing)
+    if not start:
+        return conditions
+    shared = {"seed": start.origin.seed} if len(start.seeds) == 1 else {}
+    return replace(conditions, init=start.source | shared | {"options": digest(start.origin.options)})
 
 
 def checkpoint_conditions(trained: Trained, task: Task, backbone: Backbone) -> Conditions:
@@ -82,8 +106,7 @@ def checkpoint_conditions(trained: Trained, task: Task, backbone: Backbone) -> C
     preprocessing = (
         task.meet(trained.choice.name, trained.options.needs(), backbone, list(towers), "zero-shot") | preprocessing
     )
-    source = {key: getattr(origin, key) for key in ("task", "protocol", "tuning", "training")}
-    return _conditions(trained.options, task, backbone, "zero-shot", towers, preprocessing, source)
+    return _conditions(trained.options, task, backbone, "zero-shot", towers, preprocessing, trained.source)
 
 
 def training_job(
@@ -97,7 +120,8 @@ def training_job(
     recipe: Mapping[str, Any],
 ) -> Job:
     options, default = (
-        o.resolved(conditions.tuning, backbone.main.pretrained) for o in (asked, choice.options(recipe))
+        o.resolved(conditions.tuning, backbone.main.pretrained)
+        for o in (asked, replace(choice, preset={}).options(recipe))
     )
     values, defaults = options.model_dump(mode="json"), default.model_dump(mode="json")
     untrained = conditions.tuning == "zero-shot" and not asked.needs().random
@@ -128,7 +152,7 @@ def _conditions(
     needs = options.needs()
     others = {tower: backbone.provider(tower) for tower in towers.values() if tower and not backbone.aligned(tower)}
     others = (others if needs.backbone else {}) | task.other_models(needs, backbone)
-    used = needs.backbone and task.uses_backbone(backbone, tuning)
+    used = needs.backbone and task.uses_backbone(backbone, checkpoint["tuning"] if checkpoint else tuning)
     return Conditions(
         backbone=backbone.main.name if used else "",
         revision=backbone.main.revision if used else "",

@@ -33,6 +33,7 @@ class Origin(BaseModel):
     training: str  # the hash of all else that decided the training: conditions, code and engine
     inputs: dict[str, Any]  # its modalities and preprocessing, to tell trainings apart in messages
     shape: dict[str, Any]  # what its family needs to build the same model again
+    lineage: list[str] = []  # the protocols that it was trained under before this one, first to last
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,8 @@ class Kept:
                 metadata = file.metadata() or {}
             if "checksum" in metadata and "origin" not in metadata:
                 raise UsageError(
-                    f"{path} does not record how it was trained: it is from before version 0.3, or from a family "
-                    "whose weights cannot be scored elsewhere. Train a retrieval method again, with --force."
+                    f"{path} does not record how it was trained: an earlier version wrote it, or a task whose "
+                    "weights cannot be used elsewhere. Train it again, with --force."
                 )
             return cls(path, Origin.model_validate_json(metadata["origin"]), metadata["checksum"])
         except (OSError, safetensors.SafetensorError, KeyError, ValidationError):

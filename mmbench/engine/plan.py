@@ -1,42 +1,27 @@
 """From a request to the runs that are still missing. No model is loaded and torch is not imported."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mmbench import registry
 from mmbench.backbones.resolve import Backbone
-from mmbench.engine.checkpoints import Wanted, find_trained
-from mmbench.engine.choices import Choice, MethodLike, check_settings, choose, for_modalities, paper_recipe, source_hash
-from mmbench.engine.interfaces import Task
+from mmbench.engine.checkpoints import Trained, Wanted, find_trained, refuse_leaks
+from mmbench.engine.choices import Choice, check_settings, choose, for_modalities, source_hash, with_stored
+from mmbench.engine.interfaces import Budget, Conditions, Task
 from mmbench.engine.jobs import Job, checkpoint_conditions, checkpoint_job, training_conditions, training_job
-from mmbench.errors import NotApplicable, UsageError, some_of, unknown
+from mmbench.engine.recipes import Recipe, recipe_for
+from mmbench.engine.request import DEFAULT_SEEDS, Request, by_scope
+from mmbench.errors import NotApplicable, UsageError
 from mmbench.leaderboard.board import Board
-from mmbench.leaderboard.records import Protocol, Row
+from mmbench.leaderboard.records import Protocol, Row, slug
 from mmbench.leaderboard.store import Store
 from mmbench.options import BackboneOptions
 from mmbench.specs import BackboneSpec, TaskSpec
-from mmbench.storage.hashing import among
 from mmbench.storage.locations import data_path, database_path
 
-DEFAULT_SEEDS = (0, 1, 2)
-
-
-@dataclass(frozen=True)
-class Request:
-    methods: Sequence[MethodLike]
-    task: str | TaskSpec
-    data: str | Path | None = None
-    backbone: str | Path | None = None
-    seeds: Sequence[int] | None = None
-    settings: Mapping[str, Any] | None = None
-    limit: int | None = None
-    db: str | Path | None = None
-    force: bool = False
-    with_arms: bool = False
-    recipe: str | None = None
-    checkpoints: Sequence[str | Path] = ()
+Scopes = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -48,140 +33,140 @@ class Plan:
     jobs: Sequence[Job]
     store: Store
     notes: Sequence[str]
+    recipe: Recipe = field(default_factory=Recipe)
+
+    @property
+    def budget(self) -> Budget | None:
+        return self.task.budget and replace(self.task.budget, max_steps=self.request.max_steps)
 
     def pending(self) -> list[tuple[int, int]]:
         """The job index and seed of every run still to do."""
         return [
             (index, seed)
             for index, job in enumerate(self.jobs)
-            for done in [set() if self.request.force else self._done(job)]
+            for done in [set() if self.request.force else self.done(job)]
             for seed in job.seeds
-            if seed not in done
+            if seed not in done or ((path := self.predictions_path(job, seed)) and not path.exists())
         ]
+
+    def predictions_path(self, job: Job, seed: int) -> Path | None:
+        if self.request.predictions is None:
+            return None
+        name = f"{slug(job.entry.method)}-{job.entry.key[:8]}-seed{seed}{self.task.answers().suffix}"
+        return Path(self.request.predictions).expanduser() / name
 
     def rows(self) -> list[Row]:
         board = Board.stored(self.store, self.protocol, superseded=True)
-        return board.rows_of([(job.entry, job.seeds) for job in self.jobs])
+        return list(map(self.recipe.beside, board.rows_of([(job.entry, job.seeds) for job in self.jobs])))
 
-    def _done(self, job: Job) -> set[int]:
+    def done(self, job: Job) -> set[int]:
         if not job.checkpoints:
             return self.store.seeds(job.entry)
         # A checkpoint that was trained again may have other weights under the same name.
-        scored = {(run.seed, run.details["checkpoint"]["checksum"]) for run in self.store.runs(job.entry)}
+        scored = {(seed, own["checkpoint"]["checksum"]) for seed, own in self.store.details(job.entry).items()}
         return {seed for seed, kept in job.checkpoints.items() if (seed, kept.checksum) in scored}
 
 
 def make_plan(request: Request) -> Plan:
     """Cheap checks come first: names and options, then the data. A request that fails creates no database."""
-    plugins = registry.installed()
-    spec = request.task if isinstance(request.task, TaskSpec) else plugins.task(request.task)
-    settings = by_scope(request.settings or {})
-    _check_numbers(request)
+    plugins, spec = registry.installed(), task_spec(request)
+    settings, database = by_scope(request.settings or {}), database_path(request.db)
+    request.check()
     if request.checkpoints:
         return _checkpoint_plan(request, spec, settings)
-    choices = choose(request.methods, spec.family, plugins, request.with_arms)
-    recipe = _recipe(request, spec, choices, settings)
-    settings = {scope: values | settings[scope] for scope, values in by_scope(recipe).items()}
+    starts: dict[str, Trained] = {}
+    if request.init_from:
+        trained, backbone, notes = find_trained(_wanted(request, settings), plugins)
+        starts = {each.choice.name: each for each in trained}
+        choices = [each.to_fine_tune(spec) for each in trained]
+    else:
+        choices, notes = (
+            choose(with_stored(request.methods, plugins, database), spec.family, plugins, request.with_arms),
+            [],
+        )
+    recipe = recipe_for(request, spec, choices)
+    published = by_scope(recipe.settings)
+    settings = {scope: published[scope] | own for scope, own in settings.items()}
     check_settings(choices, settings["method"])
     for choice in choices:
         choice.options(settings["method"])
-    task_options = spec.options.parse("task", {**spec.defaults, **settings["task"]})
-    backbone_options = BackboneOptions.parse("backbone", settings["backbone"])
-    named = request.backbone is not None
-    reference = str(request.backbone or spec.backbone)
-    backbone = Backbone(
-        spec.pretrained_as.get(reference, reference), backbone_options, plugins.all(BackboneSpec), named
-    )
-    task = spec.load()(spec, task_options, _data(request, spec), request.limit)
-    task.recipe = list(recipe)
+    if not starts:
+        reference = str(request.backbone or recipe.backbone or spec.backbone)
+        options = BackboneOptions.parse("backbone", settings["backbone"])
+        named = (request.backbone or recipe.backbone) is not None
+        backbone = Backbone(spec.pretrained_as.get(reference, reference), options, plugins.all(BackboneSpec), named)
+    task = open_task(request, spec, settings["task"])
+    task.recipe = list(recipe.settings)
 
-    notes, runnable = [], []
+    runnable: list[tuple[Choice, Conditions]] = []
     for choice in for_modalities(choices, task.modalities):
-        options = choice.options(settings["method"])
+        asked = choice.options(settings["method"])
         try:
-            runnable.append((choice, options, training_conditions(choice, options, task, backbone)))
+            runnable.append((choice, training_conditions(choice, asked, task, backbone, starts.get(choice.name))))
         except NotApplicable as reason:
             if not choice.optional:
                 raise
             notes.append(f"Left out: {reason}")
-    protocol = task.protocol([conditions for _, _, conditions in runnable])
-    hashes = {choice.spec.name: source_hash(choice.spec) for choice in choices}
-    published = by_scope(recipe)["method"]
-    seeds = DEFAULT_SEEDS if request.seeds is None else request.seeds
-    jobs = [
-        training_job(choice, options, conditions, protocol, hashes[choice.spec.name], backbone, seeds, published)
-        for choice, options, conditions in runnable
-    ]
-    store = Store(database_path(request.db))
-    return Plan(request, task, backbone, protocol, jobs, store, [*task.notes, *notes])
+    protocol = protocol_of(request, task, [conditions for _, conditions in runnable])
+    refuse_leaks(starts.values(), task, protocol)
+    hashes, jobs = {choice.spec.name: source_hash(choice.spec) for choice in choices}, {}
+    for choice, conditions in runnable:
+        start = starts.get(choice.name)
+        seeds = request.seeds or (list(start.seeds) if start and len(start.seeds) > 1 else DEFAULT_SEEDS)
+        asked, code = choice.options(settings["method"]), hashes[choice.spec.name]
+        job = training_job(choice, asked, conditions, protocol, code, backbone, seeds, published["method"])
+        jobs[job.entry.key] = replace(job, checkpoints=start.for_seeds(seeds)) if start else job
+    return Plan(request, task, backbone, protocol, [*jobs.values()], Store(database), [*task.notes, *notes], recipe)
 
 
-def _checkpoint_plan(request: Request, spec: TaskSpec, settings: Mapping[str, Mapping[str, Any]]) -> Plan:
-    if request.recipe:
-        raise UsageError("--checkpoint scores weights that are already trained, so --recipe has no part in it.")
-    task_options = spec.options.parse("task", {**spec.defaults, **settings["task"]})
-    database = database_path(request.db)
-    wanted = Wanted(
-        request.checkpoints,
-        database,
-        request.methods,
-        request.with_arms,
-        settings["method"],
-        request.seeds,
-        request.backbone,
-        settings["backbone"],
-    )
-    trained, backbone, notes = find_trained(wanted, registry.installed())
-    check_settings([each.choice for each in trained], settings["method"])
-    task = spec.load()(spec, task_options, _data(request, spec), request.limit)
-    conditions = [checkpoint_conditions(each, task, backbone) for each in trained]
+def task_spec(request: Request) -> TaskSpec:
+    return request.task if isinstance(request.task, TaskSpec) else registry.installed().task(request.task)
+
+
+def open_task(request: Request, spec: TaskSpec, settings: Mapping[str, Any]) -> Task:
+    options = spec.options.parse("task", {**spec.defaults, **settings})
+    if spec.synthetic and request.data is not None:
+        raise UsageError(f"{spec.name} generates its own data. Leave out --data.")
+    data = None if spec.synthetic else data_path(request.data, spec.name)
+    task = spec.load()(spec, options, Path(spec.prepare(data)) if spec.prepare else data, request.limit)
+    if _validates(request, task):
+        task.test_on_validation()
+    return task
+
+
+def protocol_of(request: Request, task: Task, conditions: Sequence[Conditions]) -> Protocol:
+    """A run that is cut short, or scored on validation data, has a protocol of its own and no rank."""
     protocol = task.protocol(conditions)
-    # All trainings under one protocol have seen the same items.
-    for kept in {kept.origin.protocol: kept for each in trained for kept in each.seeds.values()}.values():
-        if kept.origin.protocol != protocol.key and (seen := among(task.test_hashes(), kept.seen())):
-            raise UsageError(
-                f"The checkpoint from {kept.origin.task} was trained or selected on {len(seen):,} of these test "
-                f"items: {some_of(seen, 5)}. Its score here would mean nothing."
-            )
+    marks: dict[str, Any] = {"split": "val"} if _validates(request, task) else {}
+    marks |= {"training_steps": request.max_steps} if request.max_steps and task.budget else {}
+    if not marks:
+        return protocol
+    setting = protocol.identity.get("setting", {}) | marks
+    return replace(protocol, partial=True, identity={**protocol.identity, "setting": setting, "development": True})
+
+
+def _validates(request: Request, task: Task) -> bool:
+    return request.split == "val" or (request.split is None and bool(request.max_steps and task.budget))
+
+
+def _wanted(request: Request, settings: Scopes) -> Wanted:
+    """In fine-tuning, the method's settings and the seeds are those of the new training, and choose nothing."""
+    references, database = request.checkpoints or request.init_from, database_path(request.db)
+    wanted = Wanted(
+        references, database, request.methods, request.with_arms, None, None, request.backbone, settings["backbone"]
+    )
+    return replace(wanted, settings=settings["method"], seeds=request.seeds) if request.checkpoints else wanted
+
+
+def _checkpoint_plan(request: Request, spec: TaskSpec, settings: Scopes) -> Plan:
+    trained, backbone, notes = find_trained(_wanted(request, settings), registry.installed())
+    check_settings([each.choice for each in trained], settings["method"])
+    task = open_task(request, spec, settings["task"])
+    conditions = [checkpoint_conditions(each, task, backbone) for each in trained]
+    protocol = protocol_of(request, task, conditions)
+    refuse_leaks(trained, task, protocol)
     jobs = [
         checkpoint_job(each, own, protocol, source_hash(each.choice.spec))
         for each, own in zip(trained, conditions, strict=True)
     ]
-    return Plan(request, task, backbone, protocol, jobs, Store(database), [*task.notes, *notes])
-
-
-def by_scope(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    scopes: dict[str, dict[str, Any]] = {"task": {}, "method": {}, "backbone": {}}
-    for name, value in settings.items():
-        scope, _, key = name.partition(".")
-        if scope not in scopes or not key:
-            raise UsageError(f"The setting {name!r} must start with task., method. or backbone., as in task.frames.")
-        scopes[scope][key.replace("-", "_")] = value
-    return scopes
-
-
-def _recipe(
-    request: Request, spec: TaskSpec, choices: Sequence[Choice], settings: Mapping[str, Mapping[str, Any]]
-) -> dict[str, Any]:
-    """The settings that `--recipe` makes. The user's own come first."""
-    if request.recipe is None:
-        return {}
-    if request.recipe != "paper":
-        raise unknown("recipe", request.recipe, ["paper"])
-    recipe = paper_recipe(choices, spec.name, spec.options.parse("task", {**spec.defaults, **settings["task"]}))
-    given = {f"{scope}.{key}" for scope, values in settings.items() for key in values}
-    return {name: value for name, value in recipe.items() if name not in given}
-
-
-def _data(request: Request, spec: TaskSpec) -> Path | None:
-    if spec.synthetic and request.data is not None:
-        raise UsageError(f"{spec.name} generates its own data. Leave out --data.")
-    return None if spec.synthetic else data_path(request.data, spec.name)
-
-
-def _check_numbers(request: Request) -> None:
-    seeds = list(DEFAULT_SEEDS if request.seeds is None else request.seeds)
-    if not seeds or len(set(seeds)) < len(seeds) or not all(type(seed) is int and 0 <= seed < 2**32 for seed in seeds):
-        raise UsageError(f"Seeds must be different whole numbers from 0 to {2**32 - 1}, but got {seeds}.")
-    if request.limit is not None and request.limit < 1:
-        raise UsageError(f"The limit must be at least 1, but got {request.limit}.")
+    return Plan(request, task, backbone, protocol, jobs, Store(database_path(request.db)), [*task.notes, *notes])

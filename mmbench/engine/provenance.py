@@ -1,8 +1,13 @@
 """What a run cost, and what it ran on."""
 
+import functools
 import platform
+import shutil
+import subprocess
+import sys
 import threading
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Self
 
 import psutil
@@ -16,6 +21,26 @@ _PACKAGES = ("mmbench", "torch", "transformers", "accelerate", "peft", "av", "pi
 
 def package_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+
+
+@functools.cache
+def git_state(method: type) -> dict[str, Any] | None:
+    """The commit of the repository that holds a method's package, and whether that package differs from it."""
+    package = sys.modules.get(method.__module__.partition(".")[0])
+    if not (file := getattr(package, "__file__", None)) or not shutil.which("git"):
+        return None
+    own = "." if Path(file).name == "__init__.py" else Path(file).name
+
+    def git(*words: str) -> str:
+        command = ["git", "--no-optional-locks", "--literal-pathspecs", *words]
+        done = subprocess.run(command, cwd=Path(file).parent, capture_output=True, text=True, errors="replace")
+        return "" if done.returncode else done.stdout.strip()
+
+    # An installed copy may lie in a folder that some other project's repository ignores.
+    if git("ls-files", "--cached", "--others", "--exclude-standard", "--", own) and (head := git("rev-parse", "HEAD")):
+        changes = git("status", "--porcelain", "--untracked-files=all", "--", own).splitlines()
+        return {"commit": head, "dirty": any("__pycache__" not in line for line in changes)}
+    return None
 
 
 def hardware(runtime: Runtime) -> dict[str, Any]:

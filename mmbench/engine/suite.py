@@ -1,31 +1,16 @@
 """A suite file: what to run, as methods x tasks x seeds x options."""
 
 import itertools
-import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from mmbench.engine.plan import Request
+from mmbench.engine.request import Request, flattened
 from mmbench.errors import UsageError
-from mmbench.options import Options, listed
-
-
-def flattened(table: Any) -> Any:
-    """TOML reads `task.frames = 2` as a table in a table. Settings have it as one name."""
-    if not isinstance(table, Mapping):
-        return table
-    nested = {name: flattened(value) if isinstance(value, Mapping) else {"": value} for name, value in table.items()}
-    return {f"{name}.{key}".rstrip("."): value for name, values in nested.items() for key, value in values.items()}
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read {path} as TOML: {error}.") from error
+from mmbench.options import Options, listed, setting
+from mmbench.tasks.tabular import read_toml
 
 
 class Group(Options):
@@ -39,7 +24,9 @@ class Group(Options):
     backbone: str | None = None
     recipe: str | None = None
     checkpoints: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    init_from: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
     limit: int | None = None
+    accumulate: int = 1
     set: Annotated[dict[str, Any], BeforeValidator(flattened)] = Field(default_factory=dict)
     vary: Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(flattened)] = Field(
         default_factory=dict
@@ -72,10 +59,12 @@ def _requests(group: Group, root: Path, db: str | Path | None) -> Iterator[Reque
             data=group.data and root / Path(group.data.replace("{task}", task)).expanduser(),
             backbone=group.backbone,
             seeds=group.seeds,
-            settings={name: None if value == "none" else value for name, value in settings.items()},
+            settings={name: setting(value) for name, value in settings.items()},
             limit=group.limit,
             db=db,
             with_arms=group.ablate,
             recipe=group.recipe,
             checkpoints=group.checkpoints,
+            init_from=group.init_from,
+            accumulate=group.accumulate,
         )

@@ -57,9 +57,27 @@ def load(path: Path) -> tuple[State, dict[str, Any]] | None:
 
 
 def restore_kept(model: nn.Module, towers: nn.Module, kept: Kept) -> None:
+    restore(model, towers, _state_of(kept))
+
+
+def start_from(model: nn.Module, towers: nn.Module, kept: Kept) -> dict[str, list[str]]:
+    """Take the weights that fit, as for another number of classes some do not. Return the others, by their fate."""
+    own, theirs = _learned(model, towers), _state_of(kept)
+    if not (fitting := {name: each for name, each in theirs.items() if name in own and own[name].shape == each.shape}):
+        raise UsageError(f"No weight in {kept.path} fits this model. Keep the options that it was trained with.")
+    model.load_state_dict(fitting, strict=False)
+    fates = {
+        # Towers that were frozen until now are as they should be: pretrained.
+        "start afresh": [name for name in own if name not in fitting and not name.startswith("towers.")],
+        "of the checkpoint are not used": [name for name in theirs if name not in fitting],
+    }
+    return {fate: names for fate, names in fates.items() if names}
+
+
+def _state_of(kept: Kept) -> State:
     if (loaded := load(kept.path)) is None:
         raise UsageError(f"{kept.path} cannot be used. Train it again, with --force.")
-    restore(model, towers, loaded[0])
+    return loaded[0]
 
 
 def _learned(model: nn.Module, towers: nn.Module) -> State:

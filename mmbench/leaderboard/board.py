@@ -82,7 +82,8 @@ class Board:
 
     def _row(self, entry: Entry, seeds: Seeds, with_runs: bool) -> Row:
         measured = self._kept("row", [entry], seeds, lambda: measure(self.protocol, entry, self.runs(entry, seeds)))
-        row = described(self.protocol, entry, measured) | {"tags": list(self._by_key[entry.key].tags)}
+        listed = self._by_key[entry.key]
+        row: Row = described(self.protocol, entry, measured) | {"tags": list(listed.tags), "created": listed.created}
         if any(name.startswith("relative_robustness") for name in row["metrics"]):
             row |= self._robustness(entry, seeds, row)
         if arms := self._arms_of(entry):
@@ -158,10 +159,15 @@ def _training(entry: Entry) -> str:
 def _alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     """An arm may re-rank, and may need inputs that its method does not. All that both have must be equal."""
     plain = ("revision", "precision", "tuning", "modalities", "checkpoint")
-    return all(first.get(key) == second.get(key) for key in plain) and all(
-        second[key].get(name, value) == value
-        for key in ("preprocessing", "encoders")
-        for name, value in first[key].items()
+    starts = [conditions.get("init", {}).get("protocol") for conditions in (first, second)]
+    return (
+        starts[0] == starts[1]
+        and all(first.get(key) == second.get(key) for key in plain)
+        and all(
+            second[key].get(name, value) == value
+            for key in ("preprocessing", "encoders")
+            for name, value in first[key].items()
+        )
     )
 
 

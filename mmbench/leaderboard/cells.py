@@ -1,7 +1,7 @@
 """What all tables share: their shape, which metrics they show, and how a score is written."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from mmbench.leaderboard.records import Row
@@ -22,6 +22,11 @@ class Table:
     footnotes: list[str]
     sentences: Sequence[str] = ()  # findings, which stand above the footnotes
     bold: frozenset[tuple[int, int]] = frozenset()  # by line and column
+    # For a paper's table, in LaTeX and Markdown.
+    spans: Sequence[tuple[str, int]] = ()  # headings above the header, each with its number of columns
+    blocks: Mapping[int, str] = field(default_factory=dict)  # the title of the block that begins at a line
+    markup: Mapping[int, Mapping[str, str]] = field(default_factory=dict)  # a line's first cell, in each format
+    label: str = ""
 
 
 def by_backbone(rows: Sequence[Row]) -> dict[str, list[Row]]:
@@ -43,8 +48,8 @@ def headline_metrics(row: Row) -> list[str]:
 
 
 def method_label(row: Row) -> str:
-    source = row["conditions"].get("checkpoint")
-    marks = [row["tag"], source and f"{source['tuning']} on {source['task']}"]
+    source, start = (row["conditions"].get(key) for key in ("checkpoint", "init"))
+    marks = [row["tag"], source and f"{source['tuning']} on {source['task']}", start and f"from {start['task']}"]
     return row["method"] + (f" ({', '.join(filter(None, marks))})" if any(marks) else "")
 
 

@@ -13,7 +13,7 @@ from mmbench.errors import UsageError, some_of, unknown
 from mmbench.leaderboard.board import Board
 from mmbench.leaderboard.cells import as_text
 from mmbench.leaderboard.differences import Difference
-from mmbench.leaderboard.records import Entry, Listed, starts_key
+from mmbench.leaderboard.records import EXTERNAL, Entry, Listed, starts_key
 from mmbench.leaderboard.statistics import Sample
 from mmbench.leaderboard.verdicts import verdicts
 
@@ -36,7 +36,10 @@ class Candidate:
         found = {key: conditions[key] for key in ("backbone", "revision", "precision", "tuning") if key in conditions}
         found["modalities"] = "+".join(conditions["modalities"])
         found |= {tower: encoder["backbone"] for tower, encoder in conditions["encoders"].items()}
-        found |= {"rerank": conditions.get("rerank", 0), "checkpoint": conditions.get("checkpoint", {}).get("protocol")}
+        found |= {
+            "rerank": conditions.get("rerank", 0),
+            **{k: conditions.get(k, {}).get("task") for k in ("checkpoint", "init")},
+        }
         found |= conditions["preprocessing"] | identity.get("setting", {}) | identity.get("budget", {})
         found |= {
             f"{name} data": identity.get(key, "none")[:8]
@@ -57,7 +60,9 @@ class Candidate:
             return set(re.split("[+,]", value)) == set(re.split("[+,]", wanted))
 
 
-def candidates(boards: Sequence[Board], selector: str) -> list[Candidate]:
+def candidates(
+    boards: Sequence[Board], selector: str, likeliest: bool = True, optional: bool = False
+) -> list[Candidate]:
     """The entries that a selector fits, likeliest first: whole test sets, options left at their defaults, newest.
 
     A selector is a method's name, a tag or the start of an entry's key, and then any `key=value` with spaces between.
@@ -69,13 +74,19 @@ def candidates(boards: Sequence[Board], selector: str) -> list[Candidate]:
         or [each for each in everything if name in each.listed.tags]
         or [each for each in everything if starts_key(name.removeprefix("entry="), each.entry.key)]
     )
-    if not found:
+    if not (found or optional):
         raise unknown("result", name, (own for each in everything for own in (each.entry.method, *each.listed.tags)))
     wanted = {key.split(".")[-1].replace("-", "_"): value for key, _, value in (p.partition("=") for p in pairs)}
-    if not (fitting := [each for each in found if all(each.has(*pair) for pair in wanted.items())]):
+    fitting = [each for each in found if all(each.has(*pair) for pair in wanted.items())]
+    if not (fitting or optional):
         raise UsageError(f"No stored result of {name} has {' '.join(pairs)}. `mmbench leaderboard --all` shows them.")
     fitting.sort(key=lambda each: each.listed.created, reverse=True)
+    if not likeliest:
+        return fitting
     plain = [each for each in fitting if each.entry.changed.keys() <= wanted.keys()] or fitting
+    for marked in ("checkpoint", "init"):
+        plain = [each for each in plain if marked not in each.entry.conditions] or plain
+    plain = [each for each in plain if each.entry.conditions["tuning"] != EXTERNAL] or plain
     current = [each for each in plain if each.entry.key in each.board.current] or plain
     return sorted(current, key=lambda each: each.board.protocol.partial)
 
@@ -129,7 +140,7 @@ def _circumstances(a: Candidate, b: Candidate) -> dict[str, list[str]]:
 def _options(a: Candidate, b: Candidate) -> Iterator[tuple[str, list[str]]]:
     """Those that both have or the user changed, the code of one method, and the precision that `auto` chose."""
     ours, theirs = a.entry.options, b.entry.options
-    for name in ours | theirs:
+    for name in {**ours, **theirs}:
         changed = name in a.entry.changed or name in b.entry.changed
         if name != "tuning" and (changed or (name in ours and name in theirs)) and ours.get(name) != theirs.get(name):
             yield f"method.{name}", [as_text(ours.get(name)), as_text(theirs.get(name))]

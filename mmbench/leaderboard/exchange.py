@@ -1,6 +1,5 @@
 """`export` and `import`: between the database and result files, losing nothing on either side."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from mmbench.errors import UsageError, some_of
 from mmbench.leaderboard.board import Board
 from mmbench.leaderboard.formats import as_json
 from mmbench.leaderboard.query import Query
-from mmbench.leaderboard.records import Entry, Protocol, Run
+from mmbench.leaderboard.records import Entry, Protocol, Run, slug
 from mmbench.leaderboard.result_files import Result, encode, read_result
 from mmbench.leaderboard.site import page
 from mmbench.leaderboard.store import Store
@@ -22,10 +21,7 @@ OnConflict = Literal["error", "keep", "replace"]
 
 
 def file_name(protocol: Protocol, entry: Entry) -> Path:
-    task, method = (
-        re.sub(r"[^a-z0-9]+", "-", name.casefold())[:60].strip("-") for name in (protocol.task, entry.method)
-    )
-    return Path(task or "task", f"{method or 'method'}-{entry.key[:12]}.json")
+    return Path(slug(protocol.task), f"{slug(entry.method)}-{entry.key[:12]}.json")
 
 
 def export_results(store: Store, query: Query, folder: Path) -> Counter[str]:

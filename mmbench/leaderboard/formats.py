@@ -6,7 +6,8 @@ import json
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 
 import click
 from rich.cells import cell_len
@@ -32,6 +33,7 @@ _LATEX = str.maketrans(
         "[": "{[}",
         "*": "{*}",
         "±": r"$\pm$",
+        "†": r"$^\dagger$",
     }
 )
 
@@ -86,11 +88,12 @@ def as_markdown(tables: Sequence[Table]) -> str:
     blocks = []
     for table in tables:
         rule = ["---" if index < table.labels else "---:" for index in range(len(table.header))]
-        body = [
-            [f"**{markdown_text(c)}**" if (line, i) in table.bold else markdown_text(c) for i, c in enumerate(cells)]
-            for line, cells in enumerate(table.body)
-        ]
-        lines = [f"| {' | '.join(cells)} |" for cells in (map(markdown_text, table.header), rule, *body)]
+        body = _cells(table, "markdown", markdown_text, "**{}**")
+        for line, title in sorted(table.blocks.items(), reverse=True):
+            body.insert(line, [f"*{markdown_text(title)}*", *[""] * (len(rule) - 1)])
+        above = [heading for heading, count in table.spans for _ in range(count)] or [""] * len(rule)
+        header = [markdown_text(" ".join(pair)) for pair in zip(above, table.header, strict=True)]
+        lines = [f"| {' | '.join(cells)} |" for cells in (header, rule, *body)]
         findings = "\n".join(f"- {markdown_text(sentence)}" for sentence in table.sentences)
         blocks += [f"**{markdown_text(table.title)}**", "\n".join(lines), findings]
         blocks.append(markdown_text(" ".join(table.footnotes)))
@@ -106,22 +109,25 @@ def as_latex(tables: Sequence[Table]) -> str:
     """The tables need the booktabs package. With graphicx, one that is wider than the line shrinks to fit."""
     blocks = []
     for table in tables:
-        body = [
-            [rf"\textbf{{{latex_text(c)}}}" if (line, i) in table.bold else latex_text(c) for i, c in enumerate(cells)]
-            for line, cells in enumerate(table.body)
-        ]
+        body = [rf"{' & '.join(cells)} \\" for cells in _cells(table, "latex", latex_text, r"\textbf{{{}}}")]
+        for line, title in sorted(table.blocks.items(), reverse=True):
+            body[line:line] = [
+                r"\midrule",
+                rf"\multicolumn{{{len(table.header)}}}{{l}}{{\emph{{{latex_text(title)}}}}} \\",
+            ]
         alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)
         notes = latex_text(" ".join([*table.sentences, *table.footnotes]))
         lines = [
             r"\begin{table}[htbp]",
             r"\centering\small",
-            rf"\caption{{{latex_text(table.title)}.}}",
+            rf"\caption{{{latex_text(table.title)}.}}" + rf"\label{{{table.label}}}" * bool(table.label),
             r"\providecommand{\resizebox}[3]{#3}",
             rf"\sbox0{{\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
+            *_latex_spans(table.spans),
             rf"{' & '.join(map(latex_text, table.header))} \\",
             r"\midrule",
-            *(rf"{' & '.join(cells)} \\" for cells in body),
+            *body,
             r"\bottomrule",
             r"\end{tabular}}",
             r"\resizebox{\ifdim\wd0>\linewidth\linewidth\else\wd0\fi}{!}{\usebox0}",
@@ -130,6 +136,27 @@ def as_latex(tables: Sequence[Table]) -> str:
         ]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
+
+
+def _cells(table: Table, form: str, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+    body = [
+        [(bold if (line, column) in table.bold else "{}").format(escape(cell)) for column, cell in enumerate(cells)]
+        for line, cells in enumerate(table.body)
+    ]
+    for line, markup in table.markup.items():
+        body[line][0] = markup[form]
+    return body
+
+
+def _latex_spans(spans: Sequence[tuple[str, int]]) -> list[str]:
+    ends = accumulate(count for _, count in spans)
+    headings = [rf"\multicolumn{{{count}}}{{c}}{{{latex_text(heading)}}}" for heading, count in spans]
+    rules = [
+        rf"\cmidrule(lr){{{end - count + 1}-{end}}}"
+        for (heading, count), end in zip(spans, ends, strict=True)
+        if heading
+    ]
+    return [rf"{' & '.join(headings)} \\", "".join(rules)] if spans else []
 
 
 def as_csv(rows: Sequence[Row], metrics: Sequence[str] = ()) -> str:

@@ -46,6 +46,9 @@ class Query:
             rows += [row for row in reported_rows() if row["task"] in (shown or [row["task"]])]
         return [row for row in rows if self._keeps(row)]
 
+    def stored_boards(self, store: Store) -> list[Board]:
+        return [Board.stored(store, each, self.superseded) for each in store.protocols() if self._shows(each)]
+
     def entries(self, store: Store) -> list[tuple[Protocol, Listed]]:
         """The stored entries themselves, oldest first within each protocol."""
         return [

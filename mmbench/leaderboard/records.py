@@ -1,6 +1,7 @@
 """What is stored: a protocol has entries, an entry has a run for each seed, a run has per-example scores."""
 
 import base64
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from mmbench.storage.hashing import digest
+
+EXTERNAL = "external"  # the tuning of predictions that were made elsewhere
 
 Row = dict[str, Any]
 Reducer = Literal["rate", "mean", "error", "median", "f1", "pearson", "balanced", "harmonic"]
@@ -110,6 +113,11 @@ class Run:
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     # Selection, weights, cost, hardware, package versions and notes.
     details: Mapping[str, Any] = field(default_factory=dict)
+
+
+def slug(name: str) -> str:
+    """A name as part of a file's."""
+    return re.sub(r"[^a-z0-9]+", "-", name.casefold())[:60].strip("-") or "unnamed"
 
 
 def timestamp(moment: datetime) -> str:

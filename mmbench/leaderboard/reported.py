@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
-from mmbench.leaderboard.cells import Table
+from mmbench.leaderboard.cells import Table, estimate, headline_metrics
 from mmbench.leaderboard.records import Row
 
 
@@ -66,6 +66,22 @@ def reported_tables(rows: Sequence[Row]) -> list[Table]:
         notes += [f"({chr(ord('a') + index)}) {origin}" for index, origin in enumerate(origins)]
         tables.append(Table(f"{task} as reported", ["method", "setting", "source", *metrics], body, 3, notes))
     return tables
+
+
+def recipe_tables(rows: Mapping[str, Row]) -> Iterator[Table]:
+    """Our score beside the paper's, for each row that ran with its paper's recipe."""
+    for label, row in rows.items():
+        if recipe := row.get("recipe"):
+            quoted = reported_tables(recipe["reported"])
+            table = quoted[0] if quoted else Table("", ["method", "setting", "source", row["main_metric"]], [], 3, [])
+            shown = [name for name in headline_metrics(row)[:2] if not set(table.header) & set(row["metrics"])]
+            header = [*table.header, *shown]
+            ours = [label, "+".join(row["conditions"]["modalities"]), "here"]
+            ours += [estimate(name, row["metrics"].get(name)) for name in header[3:]]
+            body = [ours, *(line + [""] * len(shown) for line in table.body)]
+            notes = table.footnotes or [f"No figure is reported for {row['method']} on {row['task']}."]
+            departures = [f"Departure: {each}." for each in recipe["departures"]]
+            yield Table("Beside the paper", header, body, 3, notes, departures)
 
 
 def origin_of(row: Row) -> str:

@@ -17,8 +17,8 @@ def command_of(row: Row) -> str:
     external = "files" in request
     words = ["mmbench", "score", "--name"] if external else ["mmbench", "eval", "--method"]
     words += [row["method"], "--task", row["task"]]
-    for name in ("data", "backbone", "recipe", "limit"):
-        words += [f"--{name}", str(request[name])] if request.get(name) is not None else []
+    for name in ("data", "backbone", "recipe", "limit", "split", "max_steps", "accumulate"):
+        words += [f"--{name.replace('_', '-')}", str(request[name])] if request.get(name) is not None else []
     for flag, name in (("--checkpoint", "checkpoints"), ("--init-from", "init_from")):
         words += [word for reference in request.get(name, ()) for word in (flag, reference)]
     words += [word for key, value in request["settings"].items() for word in ("--set", f"{key}={as_text(value)}")]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mmbench.leaderboard.records import Entry, Protocol, Row, Run
+from mmbench.leaderboard.records import EXTERNAL, Entry, Protocol, Row, Run
 from mmbench.leaderboard.reducers import higher_is_better
 from mmbench.leaderboard.statistics import Sample
 
@@ -32,6 +32,8 @@ def described(protocol: Protocol, entry: Entry, measured: Row) -> Row:
         "partial": protocol.partial,
         "synthetic": protocol.synthetic,
         "reported": False,
+        "external": entry.conditions["tuning"] == EXTERNAL,
+        "development": "development" in protocol.identity,
         "deviations": list(protocol.deviations),
         "counts": dict(protocol.counts),
         "budget": protocol.identity.get("budget"),
@@ -58,7 +60,9 @@ def measure(protocol: Protocol, entry: Entry, runs: Sequence[Run]) -> Row:
         "higher_is_better": higher_is_better(protocol.main_metric, main.reducer),
         "clusters": main.count,
         # One seed of a random method says nothing of how much another would differ.
-        "ranked": (entry.deterministic or len(runs) > 1) and main.mean is not None,
+        "ranked": (entry.deterministic or len(runs) > 1)
+        and main.mean is not None
+        and "development" not in protocol.identity,
         "diagnostics": {name: fmean(run.diagnostics[name] for run in runs) for name in shared_diagnostics},
         **{key: first.get(key, blank) for key, blank in (("tag", ""), ("caveat", ""), ("parts", []))},
         "precisions": sorted({run.details["precision"] for run in runs if "precision" in run.details}),

@@ -3,7 +3,7 @@
 import uuid
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
@@ -16,7 +16,18 @@ from sqlalchemy.dialects.sqlite import insert
 
 from mmbench.errors import UsageError
 from mmbench.leaderboard import schema
-from mmbench.leaderboard.records import Entry, Examples, Listed, Protocol, Run, Scores, as_bytes, from_bytes, timestamp
+from mmbench.leaderboard.records import (
+    Entry,
+    Examples,
+    Listed,
+    Protocol,
+    Run,
+    Scores,
+    as_bytes,
+    from_bytes,
+    starts_key,
+    timestamp,
+)
 from mmbench.leaderboard.reducers import reduce_scores
 
 
@@ -45,6 +56,15 @@ class Store:
     @property
     def weights_folder(self) -> Path:
         return self.path.with_name(f"{self.path.name}.weights")
+
+    @property
+    def logs_folder(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.logs")
+
+    def named(self, text: str) -> list[tuple[Protocol, Listed]]:
+        """The entries that have this tag, or whose keys start so."""
+        everything = [(protocol, each) for protocol in self.protocols() for each in self.listed(protocol, True)]
+        return [pair for pair in everything if text in pair[1].tags or starts_key(text, pair[1].entry.key)]
 
     def weights_of(self, entry: Entry) -> list[Path]:
         """Where its runs kept them. Only the name counts, since an imported run could give any path."""
@@ -84,6 +104,25 @@ class Store:
                     for metric, scores in run.scores.items()
                 ]
                 connection.execute(sa.insert(schema.scores), rows)
+
+    def remove(self, entry: Entry, seeds: Sequence[int]) -> None:
+        """These runs, the files that no other run names, and any entry or protocol that is then empty."""
+        runs, entries, protocols = schema.runs, schema.entries, schema.protocols
+        files = sa.select(*(runs.c.details["training"][kind].as_string() for kind in ("weights", "log")))
+        with self._transaction(write=True) as connection:
+            own = runs.c.entry == entry.key, runs.c.seed.in_(seeds)
+            unused = set(connection.execute(files.where(*own)))
+            connection.execute(sa.delete(runs).where(*own))
+            unused -= set(connection.execute(files.join(entries).where(entries.c.protocol == entry.protocol)))
+            this = entries.c.key == entry.key
+            connection.execute(sa.update(entries).where(this).values(stamp=uuid.uuid4().hex))
+            connection.execute(sa.delete(entries).where(this, ~sa.exists().where(runs.c.entry == entry.key)))
+            is_empty = ~sa.exists().where(entries.c.protocol == entry.protocol)
+            connection.execute(sa.delete(protocols).where(protocols.c.key == entry.protocol, is_empty))
+        for names in unused:
+            for folder, name in zip((self.weights_folder, self.logs_folder), names, strict=True):
+                if name and (path := folder / Path(name).name).is_file():
+                    path.unlink()
 
     def retag(self, entry: Entry, add: Iterable[str] = (), remove: Iterable[str] = ()) -> None:
         table = schema.entries

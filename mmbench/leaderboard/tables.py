@@ -8,7 +8,7 @@ from typing import Any
 
 from mmbench.leaderboard.cells import Table, as_text, by_backbone, caveats, estimate, headline_metrics, method_label
 from mmbench.leaderboard.records import Row
-from mmbench.leaderboard.reported import reported_tables
+from mmbench.leaderboard.reported import recipe_tables, reported_tables
 from mmbench.leaderboard.side_tables import gain_tables, side_tables
 from mmbench.leaderboard.statistics import FEW_CLUSTERS
 
@@ -23,7 +23,12 @@ class Group:
     @property
     def marks(self) -> list[str]:
         first = self.rows[0]
-        return [mark for mark in ("synthetic", "partial") if first[mark]] + ["non-standard"] * bool(first["deviations"])
+        marks = ["synthetic", "development" if first["development"] else "partial"]
+        return [mark for mark in marks if first[mark]] + ["non-standard"] * bool(first["deviations"])
+
+    @property
+    def title(self) -> str:
+        return self.name + (f" ({', '.join(self.marks)})" if self.marks else "")
 
     @property
     def name(self) -> str:
@@ -57,8 +62,7 @@ class Group:
         header = ["rank", "method", "modalities", "tuning", "seeds", *chosen]
         leaders = [line for line, rank in enumerate(self.ranks) if rank in ("1", "1=") and len(self.rows) > 1]
         bold = {(line, 5 + chosen.index(first["main_metric"])) for line in leaders if first["main_metric"] in chosen}
-        title = self.name + (f" ({', '.join(self.marks)})" if self.marks else "")
-        return Table(title, header, body, 4, self._footnotes(), bold=frozenset(bold))
+        return Table(self.title, header, body, 4, self._footnotes(), bold=frozenset(bold))
 
     @cached_property
     def _settings(self) -> tuple[list[dict[str, str]], dict[str, str]]:
@@ -103,6 +107,7 @@ class Group:
             notes.append(f"Non-standard: {'; '.join(first['deviations'])}.")
         if first["clusters"] < FEW_CLUSTERS:
             notes.append(f"Independent test examples: {first['clusters']}. Fewer than {FEW_CLUSTERS} allow no verdict.")
+        notes += ["Unranked: a development run is cut short, or scored on validation data."] * first["development"]
         notes += caveats(self.rows)
         if any(map(_has_one_seed, self.rows)):
             notes.append("* Unranked: with one seed, the interval leaves out the variation between seeds.")
@@ -123,7 +128,7 @@ def result_tables(rows: Sequence[Row], metrics: Sequence[str] = (), scores_only:
     for group in groups(rows):
         tables.append(group.scores(metrics))
         if not scores_only:
-            tables += [*gain_tables(group.labelled), *side_tables(group.labelled)]
+            tables += [*gain_tables(group.labelled), *side_tables(group.labelled), *recipe_tables(group.labelled)]
     return tables + reported_tables([row for row in rows if row["reported"]])
 
 

@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all, whoever else is writing."""
 
+import glob
 import os
 import shutil
 import uuid
@@ -13,7 +14,7 @@ from typing import IO
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex}.partial")
     try:
         with draft.open("wb") as file:
             yield file
@@ -27,6 +28,12 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def remove_with_drafts(path: Path) -> None:
+    """A writer that was killed leaves its draft behind."""
+    for each in (path, *path.parent.glob(f".{glob.escape(path.name[:100])}.*.partial")):
+        each.unlink(missing_ok=True)
 
 
 def build_folder_once(folder: Path, fill: Callable[[Path], None]) -> Path:

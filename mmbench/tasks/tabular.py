@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import tomllib
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -169,3 +170,10 @@ def _record(value: Any, path: Path, place: str) -> Record:
 
 def _key(name: str) -> str:
     return "_".join(name.casefold().split())
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"Cannot read {path} as TOML: {error}.") from error

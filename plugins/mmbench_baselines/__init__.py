@@ -10,6 +10,8 @@ from mmbench_baselines.retrieval_options import ClipOptions
 
 
 def _few_shot(name: str, target: str, description: str, **fields: Any) -> MethodSpec:
+    if "recipe" in fields:
+        fields["departures"] = ("unless you give --backbone clip, the backbone is not the paper's CLIP ViT-B/16",)
     return MethodSpec(
         name=name, family="base-to-novel", target=f"{__name__}.{target}", description=description, **fields
     )

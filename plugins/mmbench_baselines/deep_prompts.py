@@ -46,6 +46,9 @@ class Maple(DeepPrompts):
 class PromptSrc(DeepPrompts):
     """Independent prompts, held near the frozen model, and averaged over epochs with Gaussian weights."""
 
+    average: Tensor
+    log_total: Tensor
+
     def __init__(self, options: PromptSrcOptions, context: ClassificationContext) -> None:
         super().__init__(options, context)
         image = context.towers.image
@@ -54,7 +57,8 @@ class PromptSrc(DeepPrompts):
         listed = files(__package__).joinpath("clip_templates.txt").read_text().splitlines()
         self.templates = options.templates or [line for line in listed if not line.startswith("#")]
         self._anchors: Tensor | None = None
-        self._by_epoch: list[Tensor] = []
+        self.register_buffer("average", parameters_to_vector(self.parameters()).detach())
+        self.register_buffer("log_total", torch.tensor(-torch.inf))
 
     def visual_prompts(self) -> list[Tensor]:
         return list(self.visual)
@@ -71,18 +75,22 @@ class PromptSrc(DeepPrompts):
         )
         logits, frozen_logits = towers.scale * images @ texts.T, towers.scale * frozen @ self._anchors.T
         divergence = kl_div(logits.log_softmax(1), frozen_logits.log_softmax(1), reduction="batchmean", log_target=True)
-        return (
-            cross_entropy(logits, batch.labels)
-            + self.options.text_weight * l1_loss(texts, self._anchors)
-            + self.options.image_weight * l1_loss(images, frozen)
-            + divergence / len(names)
-        )
+        terms = {
+            "cross_entropy": cross_entropy(logits, batch.labels),
+            "text": self.options.text_weight * l1_loss(texts, self._anchors),
+            "image": self.options.image_weight * l1_loss(images, frozen),
+            "divergence": divergence / len(names),
+        }
+        self.log(**terms)
+        return torch.stack(list(terms.values())).sum()
 
     def after_epoch(self, epoch: int) -> None:
-        self._by_epoch.append(parameters_to_vector(self.parameters()).detach())
+        """A running mean, whose weights are kept as logarithms because those of early epochs underflow."""
+        log_weight = -(((epoch / self.context.epochs - self.options.centre) / self.options.spread) ** 2) / 2
+        self.log_total.copy_(self.log_total.logaddexp(self.log_total.new_tensor(log_weight)))
+        self.average.lerp_(
+            parameters_to_vector(self.parameters()).detach(), (log_weight - self.log_total).exp().clamp_max(1)
+        )
 
     def finalize(self) -> None:
-        epochs = self.context.epochs
-        distance = (torch.arange(1, len(self._by_epoch) + 1) / epochs - self.options.centre) / self.options.spread
-        weights = (-distance.square() / 2).softmax(dim=0).to(self._by_epoch[0])
-        vector_to_parameters(weights @ torch.stack(self._by_epoch), self.parameters())
+        vector_to_parameters(self.average.clone(), self.parameters())

@@ -44,6 +44,7 @@ class KgCoop(Coop):
                 self.context.towers.plain_texts([template.replace("{}", n) for n in batch.classes.names])
             )
         drift = anchor_loss(texts, anchors)
+        self.log(anchor=drift)
         return cross_entropy(self.logits(batch.images, texts), batch.labels) + self.options.anchor * drift
 
 

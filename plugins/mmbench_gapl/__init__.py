@@ -17,6 +17,12 @@ def mmbench_methods() -> Iterable[MethodSpec]:
         tag="reconstruction",
         caveat="reconstruction; GAPL's equations are not public, so this reproduces none of its scores",
         options=GaplOptions,
+        recipe=lambda task, options: {"task.epochs": 100, "task.batch_size": 128, "task.views": "fresh"},
+        departures=(
+            "no recipe is public for GAPL, so this is KgCoOp's budget, on which its global stream is built",
+            "every equation is a reconstruction",
+            "the backbone is the one that you name; prompt learners are usually published on CLIP ViT-B/16",
+        ),
         control="first-order",
         arms=(
             Arm("global", {"gram": False, "contextual": False}, "The global stream alone, which is KgCoOp"),

@@ -52,7 +52,9 @@ class Gapl(ClassificationMethod):
         loss = cross_entropy(self._fused(streams), batch.labels)
         if self.mixture is not None:  # a lone stream's own loss would only repeat the first term
             loss = loss + torch.stack([cross_entropy(each, batch.labels) for each in streams.values()]).mean()
-        return loss + self.options.anchor * anchor_loss(texts, batch.classes.features)
+        drift = anchor_loss(texts, batch.classes.features)
+        self.log(cross_entropy=loss, anchor=drift)
+        return loss + self.options.anchor * drift
 
     def diagnose(self) -> dict[str, float]:
         shares = [1.0] if self.mixture is None else self.mixture.softmax(dim=0).tolist()

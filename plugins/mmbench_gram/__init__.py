@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from mmbench import Arm, MethodSpec, hookimpl
+from mmbench_gram import recipe
 from mmbench_gram.options import GramOptions
 
 
@@ -16,6 +17,8 @@ def mmbench_methods() -> Iterable[MethodSpec]:
         citation="Cicchetti, Grassucci, Sigillo and Comminiello, ICLR 2025, arXiv 2412.11959",
         options=GramOptions,
         control="cosine",
+        recipe=recipe.settings,
+        departures=recipe.DEPARTURES,
         test_time=("test_score", "sign_flip"),
         arms=(
             Arm("cosine", {"score": "cosine"}, "The matched baseline: pairwise cosine losses, all else equal"),

@@ -103,6 +103,7 @@ class Gram(RetrievalMethod):
             loss = torch.stack(terms).mean() if terms else 0 * self.temperature
         else:
             loss = self._contrast(anchor, vectors, mask, batch.groups)
+        self.log(contrastive=loss, temperature=self.temperature)
         if self.matcher:
             with torch.no_grad():
                 scores = self.score(batch.texts, batch.items)
@@ -110,8 +111,12 @@ class Gram(RetrievalMethod):
             log_odds = self.rerank(batch.texts, batch.items, pairs, scores[pairs[:, 0], pairs[:, 1]])
             # This equals the cross-entropy of the head's two logits, whose difference the log-odds are.
             errors = nn.functional.binary_cross_entropy_with_logits(log_odds, is_match, weight, reduction="sum")
+            self.log(matching=errors / weight.sum())
             loss = loss + self.options.matching_weight * errors / weight.sum()
         return loss
+
+    def tower_rate(self, tower: str) -> float:
+        return self.options.image_lr if tower == "image" and self.options.image_lr else super().tower_rate(tower)
 
     def after_step(self) -> None:
         self.temperature.clamp_(0.01, 1)

@@ -10,6 +10,7 @@ Score = Literal["volume", "height", "cosine"]
 
 
 class GramOptions(TrainingOptions):
+    image_lr: float | None = Field(None, gt=0, description="rate of the picture tower, if it is not encoder_lr")
     score: Score = Field("volume", description="volume, height (volume over the item's base) or cosine")
     test_score: Score | None = Field(None, description="another score for the test alone, on the same weights")
     sign_flip: bool = Field(False, description="negate the first modality in the test")

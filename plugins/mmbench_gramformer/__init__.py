@@ -28,6 +28,12 @@ def mmbench_methods() -> Iterable[MethodSpec]:
         citation="Cicchetti, Grassucci and Comminiello, arXiv 2606.06249",
         caveat="re-implementation; architecture settings not published with the code",
         options=GramformerOptions,
+        recipe=lambda task, options: {"task.batch_size": 32, "method.beta": 1.5, "method.query": None},
+        departures=(
+            "only beta and text as the query are published; the width, depth, optimiser and budget are MulT's",
+            "the paper's feature files, its treatment of zero labels and its number of runs are unknown",
+            "text is as the file has it; for the paper's rows with BERT, add --set method.tuning=full",
+        ),
         control="beta0",
         test_time=("shuffle",),
         arms=(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from mmbench import Arm, CommandSpec, MethodSpec, hookimpl
+from mmbench_holistic import recipe
 from mmbench_holistic.options import HolisticOptions
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ def mmbench_methods() -> Iterable[MethodSpec]:
         test_time=("fusion", "use"),
         deterministic=False,
         arms=tuple(Arm(name, {"objective": name}, description) for name, description in _ARMS.items()),
+        recipe=recipe.settings,
+        departures=recipe.DEPARTURES,
         control="o2m",
         other_controls=("o2m-fused", "o2m-each", "permuted", "o2o"),
         pretrained_tag="adapted",

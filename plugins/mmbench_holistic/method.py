@@ -28,6 +28,7 @@ class Holistic(RetrievalMethod):
 
     def __init__(self, options: HolisticOptions, context: RetrievalContext) -> None:
         super().__init__(options, context)
+        self.epsilon = options.epsilon
         (modality,), kinds, top = context.widths, context.caption_kinds, context.top
         if modality not in context.aligned:
             raise UsageError("holistic needs one backbone for texts and pictures. Leave out backbone.image.")
@@ -91,7 +92,12 @@ class Holistic(RetrievalMethod):
                 loss = torch.stack([contrast(branch) for branch in image.split(1, dim=1)]).mean()
             else:
                 loss = contrast(losses.fused(image) if options.objective == "o2m-fused" else image)
-            return loss + options.diversity * losses.diversity_loss(image, options.margin)
+            diversity = losses.diversity_loss(image, options.margin)
+            self.log(contrastive=loss, diversity=diversity, logit_scale=self.scale.log_scale.exp())
+            return loss + options.diversity * diversity
+
+    def warmup_steps(self, steps: int) -> int:
+        return super().warmup_steps(steps) if self.options.warmup_steps is None else self.options.warmup_steps
 
     def after_step(self) -> None:
         self.scale.cap()

@@ -15,6 +15,8 @@ def _names(value: Any) -> Any:
 
 
 class HolisticOptions(TrainingOptions):
+    warmup_steps: int | None = Field(None, ge=0, description="steps with a rising rate, in place of warmup's share")
+    epsilon: float = Field(1e-8, gt=0, description="AdamW's")
     objective: Objective = Field("m2m", description="m2m, or one of the controls that the arms name")
     encoder: Literal["class-tokens", "mlp"] = Field("class-tokens", description="class-tokens or mlp (parallel MLPs)")
     branches: int | None = Field(None, ge=1, le=64, description="by default one for each kind of caption")

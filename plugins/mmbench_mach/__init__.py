@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from mmbench import Arm, CommandSpec, MethodSpec, hookimpl
+from mmbench_mach import recipe
 from mmbench_mach.options import MachOptions
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ def mmbench_methods() -> Iterable[MethodSpec]:
             Arm("contrastive", {"jepa": False, "head": "contrastive"}, "A sentence vector in place of the attention"),
             Arm("swapped-text", {"swap_text": True}, "mach-jepa's weights, asked the expressions of other pictures"),
         ),
+        recipe=recipe.settings,
+        departures=recipe.DEPARTURES,
         control="mach",
         other_controls=("contrastive", "swapped-text"),
     )

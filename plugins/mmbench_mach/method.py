@@ -77,10 +77,12 @@ class MachJepa(GroundingMethod):
         (cells, box_logits), texts, true = self._read(batch.pictures), self._texts(batch.expressions), _on_canvas(batch)
         with full_precision(self._scores(cells, texts), box_logits) as (scores, box_logits):
             anchors, asked = Anchors(self.centres, self.strides), batch.expressions.by_picture[1]
-            terms = list(detection_losses(scores, box_logits, anchors, _SIDE * true, batch.meant_by, asked).values())
-        for stream, own, grid in zip(self.streams, cells, self.pyramid.grids, strict=False):
-            terms.append(self.options.alpha * stream(own, texts, box_masks(true, batch.meant_by, asked.shape[1], grid)))
-        return torch.stack(terms).sum()
+            terms = detection_losses(scores, box_logits, anchors, _SIDE * true, batch.meant_by, asked)
+        for level, (stream, own, grid) in enumerate(zip(self.streams, cells, self.pyramid.grids, strict=False)):
+            masks = box_masks(true, batch.meant_by, asked.shape[1], grid)
+            terms[self._named("jepa", level)] = self.options.alpha * stream(own, texts, masks)
+        self.log(**terms)
+        return torch.stack(list(terms.values())).sum()
 
     def after_step(self) -> None:
         for stream in self.streams:

@@ -143,7 +143,7 @@ def test_names_that_tokenise_alike_are_reported_and_share_the_credit(tmp_path, c
 
 def test_ties_share_the_credit():
     logits = torch.tensor([[1.0, 1, 1, 1], [2, 2, 0, 0], [2, 2, 0, 0], [-1, -1.001, -3, -3]])
-    assert hits(logits, torch.tensor([3, 1, 2, 0])).tolist() == [25, 50, 0, 100]
+    assert hits(logits.numpy(), [3, 1, 2, 0]).tolist() == [25, 50, 0, 100]
 
 
 def test_hm_is_taken_after_averaging_the_seeds():

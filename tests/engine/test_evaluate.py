@@ -141,8 +141,10 @@ def test_a_method_can_fit_itself(evaluate):
 
 
 def test_finished_runs_are_not_repeated_and_seeds_add_up(evaluate, monkeypatch):
-    trained, train = [], execute.train
-    monkeypatch.setattr(execute, "train", lambda trial, *rest: trained.append(trial.seed) or train(trial, *rest))
+    trained, train = [], execute.Training.run
+    monkeypatch.setattr(
+        execute.Training, "run", lambda self, label: trained.append(self.trial.seed) or train(self, label)
+    )
     (two,), (three,), (one,) = (evaluate("gram", seeds) for seeds in ([0, 1], [2, 1, 0], [1]))
     assert trained == [0, 1, 2]
     assert [row["seeds"] for row in (two, three, one)] == [[0, 1], [0, 1, 2], [1]]

@@ -9,7 +9,8 @@ import box_builders as build
 import builders
 import mmbench
 from mmbench import UsageError
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 from mmbench.runtime import Runtime
 from mmbench.tasks.grounding.inputs import Expressions
 from mmbench_mach import jepa, plot
@@ -30,6 +31,11 @@ def trial(data, backbone="tiny", method="mach-jepa", **settings):
     return built
 
 
+def first_batch(built, epoch=1):
+    batch = next(built.batches(epoch))
+    return batch.load(list(range(len(batch.ids))))
+
+
 def test_the_demo_is_learned_from_scratch_and_only_with_the_right_text():
     learned, swapped = mmbench.evaluate(["mach-jepa", "mach-jepa:swapped-text"], "demo-grounding", seeds=[0])
     assert min(learned["metrics"][f"{split}_acc50"]["mean"] for split in ("val", "test")) > 85
@@ -45,7 +51,7 @@ def test_inference_runs_no_jepa_code(refcoco, monkeypatch):
     with torch.no_grad():
         assert built.test().scores
     with pytest.raises(ZeroDivisionError):
-        built.model(next(built.batches(1)))
+        built.model(first_batch(built))
 
 
 @pytest.mark.parametrize(
@@ -73,14 +79,14 @@ def test_the_arms_start_from_the_same_weights_and_see_the_same_data(refcoco):
     full, plain, contrastive = (each.model.state_dict() for each in arms)
     torch.testing.assert_close(plain, {name: value for name, value in full.items() if ".streams." not in name})
     torch.testing.assert_close(*({k: v for k, v in own.items() if ".heads." not in k} for own in (plain, contrastive)))
-    assert len({tuple(next(each.batches(2))[0].expressions.texts) for each in arms}) == 1
+    assert len({tuple(first_batch(each, 2).expressions.texts) for each in arms}) == 1
 
 
 def test_the_jepa_loss_reaches_the_embeddings_and_the_teacher_only_follows(refcoco):
     built = trial(refcoco, method_alpha=1e4, method_momentum=0.75)
-    built.model.train()(next(built.batches(1))).backward()
+    built.model.train()(first_batch(built)).backward()
     (stream,), plain = built.method.streams, trial(refcoco, method="mach-jepa:mach")
-    plain.model.train()(next(plain.batches(1))).backward()
+    plain.model.train()(first_batch(plain)).backward()
     assert built.method.embeddings[0][-1].weight.grad.norm() > 3 * plain.method.embeddings[0][-1].weight.grad.norm()
     assert stream.teacher.widen.weight.grad is None
     with torch.no_grad():

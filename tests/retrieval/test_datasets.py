@@ -9,7 +9,8 @@ import builders
 import mmbench
 from builders import clip, write_json
 from mmbench import UsageError
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 
 
 def plan(task, data, method="zero-shot", **settings):

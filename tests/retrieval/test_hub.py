@@ -17,7 +17,8 @@ import pytest
 import builders
 from builders import clip, write_json
 from mmbench import UsageError
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 
 REVISION = "c1af215a96934854f42683c19c51391aaee6f962"
 

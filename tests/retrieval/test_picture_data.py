@@ -16,7 +16,8 @@ from builders import write_json, write_lines
 from mmbench import UsageError
 from mmbench.backbones.encoding import encode_parts, read_parts
 from mmbench.backbones.tiny import TinyText
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import Source
 from mmbench.tasks.retrieval import stream

@@ -10,7 +10,8 @@ from torch.nn.functional import normalize
 import builders
 import mmbench
 from mmbench import UsageError, registry
-from mmbench.engine.plan import Request, make_plan
+from mmbench.engine.plan import make_plan
+from mmbench.engine.request import Request
 from mmbench.leaderboard.store import Store
 from mmbench.storage.locations import database_path
 

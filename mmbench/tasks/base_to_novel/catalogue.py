@@ -161,6 +161,7 @@ TASKS = (
         DemoOptions,
         backbone="tiny",
         pretrained_as={"tiny": "tiny-shapes"},
+        quick={"test_items": 1, "shots": 2, "batch_size": 8, "views": 2},
         synthetic=True,
     ),
 )

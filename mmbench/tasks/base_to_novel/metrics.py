@@ -3,21 +3,24 @@
 from collections.abc import Mapping
 
 import numpy as np
-from torch import Tensor
 
 from mmbench.leaderboard.cells import PART
 from mmbench.leaderboard.records import Scores
 from mmbench.leaderboard.reducers import stratified
-from mmbench.tasks.base_to_novel.task import SOURCE
+
+SOURCE = "source"  # the training data's own test split, when other data is tested too
 
 
-def hits(logits: Tensor, labels: Tensor) -> np.ndarray:
-    """100 for a right answer. Classes that tie for first place share it, so class order favours none."""
-    logits = logits.float()
-    best = logits.amax(dim=1, keepdim=True)
+def first_places(logits: np.ndarray) -> np.ndarray:
+    """Which classes come first for each picture: several if they tie, and none if its logits are NaN."""
     # Equal columns of a matrix product may differ in their last bit.
-    first = logits >= best - 4e-7 * logits.abs().amax(dim=1, keepdim=True)
-    return 100 * first.gather(1, labels[:, None])[:, 0].cpu().numpy() / first.sum(dim=1).cpu().numpy()
+    return logits >= logits.max(axis=1, keepdims=True) - 4e-7 * np.abs(logits).max(axis=1, keepdims=True)
+
+
+def hits(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """100 for a right answer. Classes that tie for first place share it, so class order favours none."""
+    first = first_places(logits)
+    return 100 * first[np.arange(len(first)), labels] / np.where(first.any(axis=1), first.sum(axis=1), np.nan)
 
 
 def metrics(found: Mapping[str, Mapping[str, np.ndarray]]) -> dict[str, Scores]:

@@ -12,6 +12,7 @@ from mmbench.backbones.prompting import FrozenTowers
 from mmbench.backbones.resolve import Backbone
 from mmbench.backbones.trainable import PartReader
 from mmbench.engine.interfaces import Conditions, Session
+from mmbench.engine.origin import Origin
 from mmbench.errors import UsageError, some_of
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import Source
@@ -21,7 +22,7 @@ from mmbench.storage.atomic import write_atomically
 from mmbench.storage.hashing import digest, read_memo
 from mmbench.storage.locations import cache_folder
 from mmbench.tasks.base_to_novel.images import Album
-from mmbench.tasks.base_to_novel.method import Classes
+from mmbench.tasks.base_to_novel.method import Classes, ClassificationContext
 from mmbench.tasks.base_to_novel.sets import PictureSet
 from mmbench.tasks.base_to_novel.task import FewShotTask
 from mmbench.tasks.base_to_novel.trial import FewShotTrial, Labelled
@@ -54,16 +55,35 @@ class FewShotSession(Session):
                 self._labelled("shots", train, self._base, views),
                 self._labelled("validation", validation, self._base),
             ]
+        return self._trial(method, options, shots, self._tests, len(self._base.names), self.task.options.epochs, seed)
+
+    def restored(self, method: Any, options: MethodOptions, conditions: Conditions, origin: Origin) -> FewShotTrial:
+        keys = origin.shape["classes"]
+        tests = {
+            name: each._replace(classes=self._classes(self.task.tests[name].after_training_on(keys)))
+            for name, each in self._tests.items()
+        }
+        return self._trial(method, options, [], tests, len(keys), origin.shape["epochs"], origin.seed)
+
+    def _trial(
+        self,
+        method: Any,
+        options: MethodOptions,
+        shots: list[Labelled],
+        tests: dict[str, Labelled],
+        classes: int,
+        epochs: int,
+        seed: int,
+    ) -> FewShotTrial:
         # A method that prompts the image tower may never read a test picture's frozen features.
-        for each in shots[:1] if options.needs().pixels else [*shots, *self._tests.values()]:
+        for each in shots[:1] if options.needs().pixels else [*shots, *tests.values()]:
             each.album.prepare()
-        return FewShotTrial(self.task, self.runtime, self.towers, self._base, shots, self._tests, method, options, seed)
+        context = ClassificationContext(self._base.features.shape[1], classes, epochs, seed, self.towers)
+        return FewShotTrial(self.task, self.runtime, context, shots, tests, method, options)
 
     def _labelled(self, label: str, pictures: PictureSet, classes: Classes, views: int = 1) -> Labelled:
         album = Album(label, pictures.pictures, views, self._patches, self._frozen, self._reader)
-        return Labelled(
-            album, classes, torch.tensor([picture.label for picture in pictures.pictures], dtype=torch.long)
-        )
+        return Labelled(album, classes, torch.from_numpy(pictures.labels))
 
     def _classes(self, pictures: PictureSet) -> Classes:
         names = self._as_the_backbone_reads(pictures.names)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from mmbench.errors import UsageError, some_of
 from mmbench.media.probe import probe_files
 from mmbench.storage.hashing import digest, file_digests
@@ -18,6 +20,7 @@ class PictureSet:
     template: str
     pictures: Sequence[Picture]
     trained: Sequence[int] | None = None  # each class's label in training, if all were trained on
+    keys: Sequence[str] = ()  # what identifies each class in other data
 
     @classmethod
     def of(cls, collection: Collection, split: str, labels: range, trained_keys: Sequence[str]) -> "PictureSet":
@@ -25,12 +28,19 @@ class PictureSet:
             p._replace(label=p.label - labels.start) for p in collection.splits.get(split, ()) if p.label in labels
         ]
         keys = collection.keys[labels.start : labels.stop]
-        # Two of ImageNet's names occur twice, and a hub copy has nothing but names to tell its classes apart.
-        known = {key: label for label, key in enumerate(trained_keys)}
-        trained = list(range(len(keys))) if keys == trained_keys else [known[key] for key in keys if key in known]
         names = collection.names[labels.start : labels.stop]
         ordered = chosen if split == "train" else shuffled(chosen, "order")
-        return cls(names, collection.template, ordered, trained if len(trained) == len(keys) else None)
+        return cls(names, collection.template, ordered, None, keys).after_training_on(trained_keys)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.array([picture.label for picture in self.pictures], dtype=np.int64)
+
+    def after_training_on(self, keys: Sequence[str]) -> "PictureSet":
+        # Two of ImageNet's names occur twice, and a hub copy has nothing but names to tell its classes apart.
+        known = {key: label for label, key in enumerate(keys)}
+        trained = list(range(len(keys))) if [*self.keys] == [*keys] else [known[k] for k in self.keys if k in known]
+        return replace(self, trained=trained if len(trained) == len(self.keys) else None)
 
     def with_pictures(self, pictures: Sequence[Picture]) -> "PictureSet":
         return replace(self, pictures=pictures)
@@ -39,17 +49,6 @@ class PictureSet:
         """Without `contents`, of the pictures' names and labels alone."""
         rows = sorted((p.id, p.label, contents[p.path] if contents else "") for p in self.pictures)
         return digest(list(self.names), self.template, rows)
-
-
-def limited(sets: dict[str, PictureSet], limit: int | None) -> dict[str, PictureSet]:
-    """`limit` pictures in all, taken from the sets in turn."""
-    if limit is None:
-        return sets
-    if limit < len(sets):
-        raise UsageError(f"--limit must be at least {len(sets)}, to leave a picture in each of {', '.join(sets)}.")
-    turns = sorted((turn, name) for name, each in sets.items() for turn in range(min(limit, len(each.pictures))))
-    taken = [name for _, name in turns[:limit]]
-    return {name: each.with_pictures(each.pictures[: taken.count(name)]) for name, each in sets.items()}
 
 
 def checked_contents(what: str, pictures: Sequence[Picture], decode: bool) -> dict[Path, str]:

@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from mmbench.backbones.resolve import Backbone
-from mmbench.engine.interfaces import Budget, Conditions, Session, Task
+from mmbench.engine.interfaces import Answers, Budget, Conditions, Session, Task
 from mmbench.engine.origin import Origin
 from mmbench.errors import UsageError, some_of
 from mmbench.leaderboard.records import Examples, Protocol
 from mmbench.options import Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import file_digests
+from mmbench.tasks.base_to_novel.answers import FewShotAnswers
 from mmbench.tasks.base_to_novel.catalogue import STANDARD
 from mmbench.tasks.base_to_novel.collection import Collection, by_class, shuffled
+from mmbench.tasks.base_to_novel.metrics import SOURCE
 from mmbench.tasks.base_to_novel.options import FewShotOptions
-from mmbench.tasks.base_to_novel.sets import PictureSet, checked_contents, limited
+from mmbench.tasks.base_to_novel.sets import PictureSet, checked_contents
+from mmbench.tasks.splits import shares_of_limit
 
-SOURCE = "source"  # the training data's own test split, when other data is tested too
 MOST_CLASSES = 30_000
 _VALIDATION_SHOTS = 4
 # A larger training set is known by its file names, since only a few of its pictures are ever read.
@@ -38,20 +40,43 @@ class FewShotTask(Task):
         count = len(self.source.names)
         if self.kind == "base-to-novel" and count < 4:
             raise UsageError(f"{count} classes are too few for two halves to choose in. Use task.protocol=few-shot.")
-        trained = range(-(-count // 2) if self.kind == "base-to-novel" else count)
-        self._keys = self.source.keys[: len(trained)]
-        self.train, self._validation = (PictureSet.of(self.source, s, trained, self._keys) for s in ("train", "val"))
+        self._trained = range(-(-count // 2) if self.kind == "base-to-novel" else count)
+        self._keys = self.source.keys[: len(self._trained)]
         self._deviations = list(self.source.deviations)
-        whole = self._test_sets(trained)
-        if empty := [name for name, each in whole.items() if not each.pictures]:
-            raise UsageError(f"There is no test image for {' or '.join(empty)}.")
-        self.tests = limited(whole, limit)
-        self._partial = any(len(self.tests[name].pictures) < len(each.pictures) for name, each in whole.items())
-        self._check_training()
+        self._validating = self._from_retrieval = False
+        self._arrange()
         halves = {"Classes": self.train.names}
         if self.kind == "base-to-novel":
             halves = {"Base classes": self.train.names, "Novel": self.tests["novel"].names}
         self.note(" ".join(f"{title}: {some_of(names, 5)}." for title, names in halves.items()))
+
+    def _arrange(self) -> None:
+        self.train, self._validation = (
+            PictureSet.of(self.source, s, self._trained, self._keys) for s in ("train", "val")
+        )
+        whole = self._test_sets(self._trained)
+        if empty := [name for name, each in whole.items() if not each.pictures]:
+            raise UsageError(f"There is no test image for {' or '.join(empty)}.")
+        sizes = {name: len(each.pictures) for name, each in whole.items()}
+        kept = shares_of_limit(sizes, self.limit)
+        self.tests = {name: each.with_pictures(each.pictures[: kept[name]]) for name, each in whole.items()}
+        self._partial = kept != sizes
+        self._check_training()
+
+    def test_on_validation(self) -> None:
+        """Data without a validation split gives up a fifth of each class's training pictures for it."""
+        train, held = self.source.splits.get("train", []), self.source.splits.get("val")
+        if not held:
+            held = [each for own in by_class(shuffled(train, "val")).values() for each in own[: len(own) // 5]]
+            train = sorted(set(train) - set(held))
+        if not held:
+            super().test_on_validation()
+        self.source = replace(self.source, splits={"train": train, "val": held, "test": held})
+        self.kind, self._validating = "few-shot" if self.transfers else self.kind, True
+        self._arrange()
+
+    def answers(self) -> Answers:
+        return FewShotAnswers(self)
 
     @abstractmethod
     def read(self, data: Path | None) -> Collection: ...
@@ -97,6 +122,12 @@ class FewShotTask(Task):
         return {"image": "image"}, {}
 
     def inputs_of(self, origin: Origin, backbone: Backbone) -> tuple[dict[str, str], dict[str, Any]]:
+        if origin.family == self.spec.family:
+            novel = self.tests["novel"].keys if self.kind == "base-to-novel" else ()
+            if met := sorted(set(novel) & set(origin.shape["classes"])):
+                self.note(f"The checkpoint was trained on {len(met):,} of the novel classes: {some_of(met, 5)}.")
+            return self.inputs(backbone, origin.tuning, None)
+        self._from_retrieval = True
         if origin.family != "retrieval" or list(origin.shape["towers"].values()) != ["image"]:
             raise UsageError(
                 f"{origin.method} was not trained on texts and pictures alone, so it cannot classify these."
@@ -143,7 +174,7 @@ class FewShotTask(Task):
         )
 
     def session(self, runtime: Any, backbone: Backbone, wanted: Sequence[tuple[Conditions, Needs]]) -> Session:
-        if wanted[0][0].checkpoint:
+        if self._from_retrieval:
             from mmbench.tasks.base_to_novel.transfer import TransferSession
 
             return TransferSession(self, runtime, backbone)
@@ -171,7 +202,7 @@ class FewShotTask(Task):
             return PictureSet.of(collection, "test", labels or range(len(collection.names)), self._keys)
 
         if not self.transfers:
-            if self.options.targets:
+            if self.options.targets and not self._validating:
                 raise UsageError(f"task.protocol={self.kind} tests on this data alone, so task.targets cannot be set.")
             if self.kind == "few-shot":
                 return {"test": tested(self.source)}
@@ -207,7 +238,7 @@ class FewShotTask(Task):
 
     def _check_overlap(self, own: dict[Path, str] | None, tests: dict[str, dict[Path, str]]) -> None:
         """One file on both sides is a leak. Equal copies are only reported: published splits have some."""
-        if own is None:
+        if own is None or self._validating:
             return
         learned = set(own.values())
         for name, contents in tests.items():

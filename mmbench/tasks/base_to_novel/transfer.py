@@ -59,22 +59,26 @@ class TransferTrial(Trial):
         return None
 
     def test(self) -> Outcome:
-        found = {name: self._hits(name, pictures) for name, pictures in self.task.tests.items()}
-        return Outcome(metrics(found), {}, {"parts": [part for part in next(iter(found.values())) if part]})
+        logits = {name: self._logits(name, pictures) for name, pictures in self.task.tests.items()}
+        found = {
+            name: {part: hits(each, self.task.tests[name].labels) for part, each in own.items()}
+            for name, own in logits.items()
+        }
+        parts = [part for part in next(iter(found.values())) if part]
+        return Outcome(metrics(found), {}, {"parts": parts}, {name: own[""] for name, own in logits.items()})
 
-    def _hits(self, name: str, pictures: PictureSet) -> dict[str, np.ndarray]:
+    def _logits(self, name: str, pictures: PictureSet) -> dict[str, np.ndarray]:
         model, device = self.model, self.model.runtime.device
         if count := model.inputs.column(name, None, 0).truncated():
             raise UsageError(f"{count} class names do not fit the text encoder with their template.")
         texts, items = model.texts(name), model.items(name)
         row_of = {text: row for row, text in enumerate(model.inputs.splits[name].texts)}
         classes = [row_of[text] for text in _prompts(pictures)]
-        labels = torch.tensor([picture.label for picture in pictures.pictures], device=device)
         found = {}
         for part, embedded in {"": items, **model.method.parts(items)}.items():
-            scores = score_matrix(model.method, texts, embedded, torch.arange(len(texts), device=device), len(labels))
+            scores = score_matrix(model.method, texts, embedded, torch.arange(len(texts), device=device), model.runtime)
             require_numbers(scores)
-            found[part] = hits(scores[classes].T, labels)
+            found[part] = scores[classes].T.float().cpu().numpy()
         return found
 
 

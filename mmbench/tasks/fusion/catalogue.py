@@ -150,6 +150,7 @@ TASKS = (
         description="Generated sequences whose label needs three modalities at one step",
         options=DemoOptions,
         defaults={"epochs": 15},
+        quick={"train_items": 24, "val_items": 6, "test_items": 11, "batch_size": 8, "noise": "off"},
         record=Dataset("arrays", ""),
         backbone="bert",
         synthetic=True,

@@ -46,7 +46,7 @@ class StoredColumn(Column):
         self.noise_kind = "pictures" if len(self.shape) == 3 else task.options.noise
         self._starts = self.lengths.cumsum() - self.lengths
         self.lengths = self.lengths.clip(max=task.max_steps) if task.max_steps else self.lengths
-        self._scaling = self._statistics() if task.options.standardise and len(self.shape) == 1 else None
+        self.scaling = self._statistics() if task.options.standardise and len(self.shape) == 1 else None
 
     def load(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lengths = self.lengths[rows]
@@ -54,7 +54,7 @@ class StoredColumn(Column):
         mask = steps < lengths[:, None]
         valid = self._steps[(self._starts[rows, None] + steps)[mask]]
         values = np.zeros((*mask.shape, *self.shape), self._steps.dtype)
-        values[mask] = valid if self._scaling is None else (valid - self._scaling[0]) / self._scaling[1]
+        values[mask] = valid if self.scaling is None else (valid - self.scaling[0]) / self.scaling[1]
         return values, mask
 
     def encode(self, loaded: tuple[np.ndarray, np.ndarray], keys: torch.Tensor) -> Stream:

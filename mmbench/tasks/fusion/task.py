@@ -9,12 +9,14 @@ import numpy as np
 import xxhash
 
 from mmbench.backbones.resolve import Backbone
-from mmbench.engine.interfaces import Budget, Conditions, Session, Task
+from mmbench.engine.interfaces import Answers, Budget, Conditions, Session, Task
+from mmbench.engine.origin import Origin
 from mmbench.errors import UsageError, some_of, unknown
 from mmbench.leaderboard.records import Examples, Protocol
 from mmbench.options import TRAINABLE, Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import digest
+from mmbench.tasks.fusion.answers import FusionAnswers
 from mmbench.tasks.fusion.metrics import MAIN_METRIC, example_sets
 from mmbench.tasks.fusion.options import FusionTaskOptions
 from mmbench.tasks.fusion.samples import Samples, read_samples
@@ -65,7 +67,7 @@ class FusionTask(Task):
         return bool(raw - self.samples.shapes.keys() or (raw and (backbone.named or tuning in TRAINABLE)))
 
     def runs_large_model(self, backbone: Backbone, conditions: Sequence[Conditions]) -> bool:
-        return backbone.main.pretrained and any(each.tuning in TRAINABLE for each in conditions)
+        return backbone.main.pretrained and any(each.weights_tuning in TRAINABLE for each in conditions)
 
     def inputs(
         self, backbone: Backbone, tuning: Tuning, only: Sequence[str] | None
@@ -83,6 +85,49 @@ class FusionTask(Task):
         if self.modalities != self.samples.modalities:
             preprocessing["among"] = "+".join(self.modalities)
         return towers, preprocessing
+
+    def form(self, stored: Sequence[str]) -> dict[str, Any]:
+        """What other data must share with this for one model to read and predict both."""
+        return {
+            "widths": {name: list(self.samples.shapes.get(name, ())) for name in stored},
+            "aligned": self.about.aligned,
+            "target": self.about.target,
+            "outputs": list(self.samples.labels.shape[1:]),
+            "classes": None if self.classes is None else self.classes.tolist(),
+        }
+
+    def modalities_of(self, origin: Origin) -> list[str]:
+        theirs = origin.shape["modalities"]
+        if not set(theirs) <= set(self.modalities):
+            raise UsageError(
+                f"{origin.method} was trained on {', '.join(theirs)}, but this has {', '.join(self.modalities)}."
+            )
+        return theirs
+
+    def inputs_of(self, origin: Origin, backbone: Backbone) -> tuple[dict[str, str], dict[str, Any]]:
+        if origin.family != self.spec.family:
+            return super().inputs_of(origin, backbone)
+        towers, preprocessing = self.inputs(backbone, origin.tuning, self.modalities_of(origin))
+        for what, ours in self.form([name for name, tower in towers.items() if not tower]).items():
+            if ours != origin.shape[what]:
+                raise UsageError(
+                    f"{origin.method} was trained with {what}={str(origin.shape[what])[:200]}, but this data has "
+                    f"{str(ours)[:200]}. --init-from fine-tunes the weights that fit."
+                )
+        return towers, preprocessing | {"standardise": origin.inputs["standardise"]}
+
+    def hashes(self, rows: np.ndarray) -> list[tuple[str, str]]:
+        pairs = zip(self.samples.ids[rows].tolist(), self.samples.contents[rows].tolist(), strict=True)
+        return [(name, f"{content:016x}") for name, content in pairs]
+
+    def test_hashes(self) -> list[tuple[str, str]]:
+        return self.hashes(self.rows["test"])
+
+    def test_on_validation(self) -> None:
+        self.rows["test"] = self.rows["val"][: self.limit]
+
+    def answers(self) -> Answers:
+        return FusionAnswers(self)
 
     def protocol(self, conditions: Sequence[Conditions]) -> Protocol:
         samples, test = self.samples, self.rows["test"]

@@ -2,17 +2,21 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmbench.engine.interfaces import Outcome, Trial
+from mmbench.engine.interfaces import Batch, Outcome, Trial
+from mmbench.engine.method import Objective
 from mmbench.errors import MMBenchError
 from mmbench.options import MethodOptions
 from mmbench.runtime import Runtime
-from mmbench.tasks.fusion.columns import Column
+from mmbench.storage.hashing import marks_of
+from mmbench.tasks.fusion.columns import Column, StoredColumn
 from mmbench.tasks.fusion.method import FusionBatch, FusionContext, FusionData, FusionInputs, FusionMethod
 from mmbench.tasks.fusion.metrics import MAIN_METRIC, metrics
 from mmbench.tasks.fusion.robustness import damaged, robustness
@@ -30,18 +34,6 @@ _PASS_STEPS, _PASS_VALUES = 4096, 1 << 21
 class Loaded(NamedTuple):
     rows: np.ndarray
     columns: dict[str, Any]
-    weight: float = 1.0  # of this process's loss in the mean over processes
-
-
-class TrainingModel(nn.Module):
-    """The text encoder, if it trains, has to run inside the forward pass that DDP watches."""
-
-    def __init__(self, trial: "FusionTrial") -> None:
-        super().__init__()
-        self.method, self.towers, self._batch, self._runtime = trial.method, trial.towers, trial.batch, trial.runtime
-
-    def forward(self, loaded: Loaded) -> Tensor:
-        return self._runtime.mean_loss(self.method.loss(self._batch(loaded)), loaded.weight)
 
 
 class FusionTrial(Trial):
@@ -56,9 +48,11 @@ class FusionTrial(Trial):
         method: type[FusionMethod],
         options: MethodOptions,
         seed: int,
+        trained_as: Mapping[str, Any] | None = None,
     ) -> None:
+        """`trained_as` is the `keepsake` of weights from elsewhere."""
         self.task, self.runtime, self.columns, self.towers, self.seed = task, runtime, columns, towers, seed
-        self.targets = Targets(task)
+        self.targets = Targets(task, trained_as["targets"] if trained_as else None)
         self._keys = torch.from_numpy((id_hashes(np.char.add(f"{seed} ", task.samples.ids)) >> 32).astype(np.int64))
         context = FusionContext(
             shapes={name: column.shape for name, column in columns.items()},
@@ -69,8 +63,10 @@ class FusionTrial(Trial):
             per_step=bool(self.targets.steps),
             seed=seed,
         )
+        if trained_as:
+            context = replace(context, steps=trained_as["steps"])
         self.method = method(options, context)
-        self.model = TrainingModel(self)
+        self.model = Objective(self.method, towers, lambda loaded: self.method.loss(self.batch(loaded)))
 
     @property
     def steps_per_epoch(self) -> int:
@@ -82,12 +78,13 @@ class FusionTrial(Trial):
 
         self.method.fit(data(self.task.rows["train"]), data(self.task.rows["val"]))
 
-    def batches(self, epoch: int) -> Iterator[Loaded]:
-        def load(rows: np.ndarray) -> Loaded:
-            return self._load(*self.runtime.weighted_share(rows))
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        def load(rows: np.ndarray, places: np.ndarray) -> Loaded:
+            return self._load(rows[places])
 
         order = np.random.default_rng([self.seed, epoch]).permutation(self.task.rows["train"])
-        return self.runtime.read_ahead(load, np.array_split(order, self.steps_per_epoch))
+        for rows in np.array_split(order, self.steps_per_epoch):
+            yield Batch(self.task.samples.ids[rows].tolist(), partial(load, rows))
 
     def batch(self, loaded: Loaded) -> FusionBatch:
         return FusionBatch(self._inputs(self._streams(loaded), loaded.rows), self._targets(loaded.rows))
@@ -117,7 +114,17 @@ class FusionTrial(Trial):
             scores |= more
         diagnostics = self._over("test", self._diagnostics)
         means = {name: float(np.nanmean(each)) for name, each in diagnostics.items() if np.isfinite(each).any()}
-        return Outcome(scores, means, details)
+        given = {"logits": outputs} if task.classes is not None else {"values": self.targets.predictions(outputs)}
+        return Outcome(scores, means, details, given)
+
+    def keepsake(self) -> tuple[dict[str, Any], np.ndarray]:
+        task, stored = self.task, {k: each for k, each in self.columns.items() if isinstance(each, StoredColumn)}
+        shape = task.form([*stored]) | {"modalities": list(self.columns), "steps": dict(self.method.context.steps)}
+        shape["scaling"] = {
+            name: [each.tolist() for each in own.scaling] for name, own in stored.items() if own.scaling
+        }
+        seen = task.hashes(np.concatenate([task.rows["train"], task.rows["val"]]))
+        return shape | {"targets": self.targets.scaling}, marks_of(each for _, each in seen)
 
     def _outputs(self, split: str) -> np.ndarray:
         return self._over(split, lambda rows, streams: {"outputs": self._predict(streams, rows)})["outputs"]
@@ -150,13 +157,13 @@ class FusionTrial(Trial):
         values = max(1, sum(int(np.prod(column.shape)) for column in self.columns.values()))
         size = max(self.task.options.batch_size, min(_PASS_STEPS, _PASS_VALUES // values) // max(1, lengths.max()))
         # Samples of like length share a pass, which saves padding.
-        order = lengths.sum(axis=0).argsort(kind="stable")
-        passes = self.runtime.share([rows[order[start : start + size]] for start in range(0, len(rows), size)])
-        results = [work(loaded.rows, self._streams(loaded)) for loaded in self.runtime.read_ahead(self._load, passes)]
-        return {name: each[order.argsort()] for name, each in self.runtime.joined(results).items()}
+        passes = self.runtime.passes(lengths.sum(axis=0).argsort(kind="stable"), size)
+        own = self.runtime.share([rows[places] for places in passes])
+        results = [work(loaded.rows, self._streams(loaded)) for loaded in self.runtime.read_ahead(self._load, own)]
+        return {name: each[np.concatenate(passes).argsort()] for name, each in self.runtime.joined(results).items()}
 
-    def _load(self, rows: np.ndarray, weight: float = 1.0) -> Loaded:
-        return Loaded(rows, {name: column.load(rows) for name, column in self.columns.items()}, weight)
+    def _load(self, rows: np.ndarray) -> Loaded:
+        return Loaded(rows, {name: column.load(rows) for name, column in self.columns.items()})
 
     def _streams(self, loaded: Loaded) -> Streams:
         keys = self._keys[loaded.rows].to(self.runtime.device)

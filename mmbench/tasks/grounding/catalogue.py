@@ -68,6 +68,7 @@ TASKS = (
         description="Synthetic scenes of eight objects, each told apart only by colour, shape and side together",
         options=DemoOptions,
         defaults={"epochs": 14, "batch_size": 8, "expressions": 8},
+        quick={"train_items": 10, "test_items": 4, "batch_size": 4, "expressions": 4},
         backbone="tiny",
         synthetic=True,
     ),

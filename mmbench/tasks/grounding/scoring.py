@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mmbench.engine.interfaces import Outcome
 from mmbench.errors import MMBenchError
 from mmbench.leaderboard import records
 from mmbench.leaderboard.records import Scores
@@ -49,12 +50,21 @@ def overlaps(boxes: np.ndarray, scenes: Sequence[Scene]) -> np.ndarray:
     return np.maximum.reduceat(shared / union, np.cumsum(counts) - counts)
 
 
-def require_pixels(boxes: np.ndarray, scenes: Sequence[Scene], method: str) -> None:
+def outcome(predictions: Mapping[str, np.ndarray], scenes: Mapping[str, Sequence[Scene]], source: str) -> Outcome:
+    """Of each split's boxes."""
+    boxes, scores = np.concatenate([*predictions.values()]), dict[str, Scores]()
+    _require_pixels(boxes, [scene for split in predictions for scene in scenes[split]], source)
+    for split, own in predictions.items():
+        scores |= metrics(split, overlaps(own, scenes[split]))
+    return Outcome(scores, unusable_counts(boxes), {"predictions": packed(predictions)}, predictions)
+
+
+def _require_pixels(boxes: np.ndarray, scenes: Sequence[Scene], method: str) -> None:
     given = boxes[usable(boxes)]
     if len(given) and np.abs(given).max() <= 2 and min(min(scene.size or (0,)) for scene in scenes) > 8:
         raise MMBenchError(
             f"{method} gave all its boxes in units of 0 to 1, but they must be in pixels of the original picture. "
-            "Multiply by `pictures.sizes`, or use `pictures.to_pixels`. Nothing was stored for this run."
+            "Multiply them by its width and height, as `pictures.to_pixels` does. Nothing was stored for this run."
         )
 
 

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mmbench.backbones.resolve import Backbone, Checkpoint
-from mmbench.engine.interfaces import Budget, Conditions, Session, Task
+from mmbench.engine.interfaces import Answers, Budget, Conditions, Session, Task
 from mmbench.engine.origin import Origin
 from mmbench.errors import NotApplicable, UsageError, some_of
 from mmbench.leaderboard.records import Protocol
@@ -16,12 +14,13 @@ from mmbench.options import Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import among, digest, marks_of
 from mmbench.storage.locations import data_path
+from mmbench.tasks.grounding.answers import GroundingAnswers
 from mmbench.tasks.grounding.catalogue import DATASETS
 from mmbench.tasks.grounding.checks import checked, with_digests
 from mmbench.tasks.grounding.layouts import read_dataset, read_own
 from mmbench.tasks.grounding.options import GroundingOptions
 from mmbench.tasks.grounding.scenes import Annotated, Scene, examples, fingerprint, merged
-from mmbench.tasks.splits import held_out_count
+from mmbench.tasks.splits import held_out_count, shares_of_limit
 
 HELD_OUT = "held-out"  # `val` is reported, so it must not choose the epoch
 _ORDER = ("val", "testA", "testB", "test")
@@ -138,10 +137,18 @@ class GroundingTask(Task):
         return GroundingSession(self, runtime, backbone)
 
     def test_hashes(self) -> list[tuple[str, str]]:
-        return _hashes([scene for split in self.tests for scene in self.scenes[split]])
+        return scene_hashes([scene for split in self.tests for scene in self.scenes[split]])
 
-    def keepsake(self, conditions: Conditions, needs: Needs) -> tuple[dict[str, Any], np.ndarray]:
-        return {}, marks_of(each for _, each in _hashes(self.scenes["train"] + self.scenes[HELD_OUT]))
+    def test_on_validation(self) -> None:
+        """RefCOCO's `val` is a reported split, so the held-out training pictures are scored."""
+        if HELD_OUT not in self.scenes:
+            super().test_on_validation()
+        self.tests = ["heldout"]
+        self.scenes = {split: self.scenes[split] for split in ("train", HELD_OUT)}
+        self.scenes["heldout"] = self.scenes[HELD_OUT][: self.limit]
+
+    def answers(self) -> Answers:
+        return GroundingAnswers(self)
 
     def _other_training(self, names: Sequence[str]) -> list[Scene]:
         scenes: list[Scene] = []
@@ -165,7 +172,7 @@ class GroundingTask(Task):
             self.note("Running zero-shot: this data has no training split. See task.train.")
             return
         train = self.scenes["train"]
-        if shared := among(_hashes(train), marks_of(each for _, each in self.test_hashes())):
+        if shared := among(scene_hashes(train), marks_of(each for _, each in self.test_hashes())):
             if self.options.overlap == "error":
                 raise UsageError(
                     f"{len(shared):,} training pictures are also in a test split: {some_of(shared, 5)}. Take them out "
@@ -179,16 +186,10 @@ class GroundingTask(Task):
 
     def _limit_tests(self) -> bool:
         """Keep `limit` pictures in all, taken from the splits in turn. Return whether any was left out."""
-        if self.limit is None:
-            return False
-        if self.limit < len(self.tests):
-            raise UsageError(
-                f"--limit must be at least {len(self.tests)}, for a picture in each of {', '.join(self.tests)}."
-            )
-        turns = sorted((turn, split) for split in self.tests for turn in range(len(self.scenes[split])))
-        taken = [split for _, split in turns[: self.limit]]
-        self.scenes |= {split: self.scenes[split][: taken.count(split)] for split in self.tests}
-        return len(taken) < len(turns)
+        sizes = {split: len(self.scenes[split]) for split in self.tests}
+        kept = shares_of_limit(sizes, self.limit)
+        self.scenes |= {split: self.scenes[split][:count] for split, count in kept.items()}
+        return kept != sizes
 
 
 def _with_content(scenes: Sequence[Scene]) -> list[Scene]:
@@ -201,7 +202,7 @@ def _reporting_order(split: str) -> tuple[str, int]:
     return dataset, _ORDER.index(name)
 
 
-def _hashes(scenes: Sequence[Scene]) -> list[tuple[str, str]]:
+def scene_hashes(scenes: Sequence[Scene]) -> list[tuple[str, str]]:
     """A picture is known by its content, and one of COCO's also by its id, however it was encoded."""
     by_id = [(scene.id, digest("coco", scene.id[5:].zfill(12))) for scene in scenes if scene.id.startswith("coco-")]
     return by_id + [(scene.id, scene.digest) for scene in scenes if scene.digest]

@@ -1,34 +1,27 @@
 """One grounding method with one seed: its batches, its validation and its test."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from mmbench.console import progress
-from mmbench.engine.interfaces import Conditions, Outcome, Trial
-from mmbench.leaderboard.records import Scores
+from mmbench.engine.interfaces import Batch, Conditions, Outcome, Trial
+from mmbench.engine.method import Objective
 from mmbench.options import MethodOptions
+from mmbench.storage.hashing import marks_of
 from mmbench.tasks.grounding import scoring
 from mmbench.tasks.grounding.encoders import Encoders
 from mmbench.tasks.grounding.inputs import Expressions, Pictures
 from mmbench.tasks.grounding.method import GroundingBatch, GroundingContext, GroundingMethod
 from mmbench.tasks.grounding.sampling import Drawn, draw_expressions, every_expression, swapped_texts
 from mmbench.tasks.grounding.scenes import Scene
-from mmbench.tasks.grounding.task import HELD_OUT, GroundingTask
+from mmbench.tasks.grounding.task import HELD_OUT, GroundingTask, scene_hashes
 
 TEST_BATCH = 8
-
-
-class TrainingModel(nn.Module):
-    def __init__(self, method: GroundingMethod, encoders: Encoders) -> None:
-        super().__init__()
-        self.method, self.towers, self._runtime = method, encoders.towers, encoders.runtime
-
-    def forward(self, share: tuple[GroundingBatch, float]) -> Tensor:
-        return self._runtime.mean_loss(self.method.loss(share[0]), share[1])
 
 
 class GroundingTrial(Trial):
@@ -48,7 +41,7 @@ class GroundingTrial(Trial):
         for split in [*task.tests, *(["train", HELD_OUT] * self._trained_here)]:
             encoders.fill(split, [scene.source for scene in task.scenes[split]], _texts(task.scenes[split]))
         self.method, self.towers = method(options, self._context(options)), encoders.towers
-        self.model = TrainingModel(self.method, encoders)
+        self.model = Objective(self.method, self.towers, self.method.loss)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -58,17 +51,18 @@ class GroundingTrial(Trial):
         splits = (self.task.scenes[split] for split in ("train", HELD_OUT))
         self.method.fit(*(self._batch(own, list(map(every_expression, own))) for own in splits))
 
-    def batches(self, epoch: int) -> Iterator[tuple[GroundingBatch, float]]:
+    def batches(self, epoch: int) -> Iterator[Batch]:
         scenes = self.task.scenes["train"]
 
-        def load(rows: np.ndarray) -> tuple[GroundingBatch, float]:
-            own, weight = self.runtime.weighted_share(rows)
-            batch = self._drawn([scenes[row] for row in own], [[epoch, row] for row in own])
+        def load(rows: np.ndarray, places: np.ndarray) -> GroundingBatch:
+            batch = self._drawn([scenes[row] for row in rows[places]], [[epoch, row] for row in rows[places]])
             batch.pictures.decode_ahead()
-            return batch, weight
+            return batch
 
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(scenes))
-        return self.runtime.read_ahead(load, np.array_split(order, self.steps_per_epoch))
+        for rows in np.array_split(
+            np.random.default_rng([self.seed, epoch]).permutation(len(scenes)), self.steps_per_epoch
+        ):
+            yield Batch([scenes[row].id for row in rows], partial(load, rows))
 
     def validate(self) -> float:
         """With the mean IoU, since accuracy alone often ties on few pictures."""
@@ -76,22 +70,21 @@ class GroundingTrial(Trial):
         return float(50 * ((iou >= 0.5).mean() + iou.mean()))
 
     def test(self) -> Outcome:
-        task, name = self.task, type(self.method).__name__
-        predictions = {split: self._predictions(split) for split in task.tests}
-        scenes, boxes = [s for split in task.tests for s in task.scenes[split]], np.concatenate([*predictions.values()])
-        scoring.require_pixels(boxes, scenes, name)
-        scores: dict[str, Scores] = {}
-        for split, own in predictions.items():
-            scores |= scoring.metrics(split, scoring.overlaps(own, task.scenes[split]))
-        found = scoring.unusable_counts(boxes) | {"truncated_expressions": self.encoders.truncated(_texts(scenes))}
+        task, predictions = self.task, {split: self._predictions(split) for split in self.task.tests}
+        outcome = scoring.outcome(predictions, task.scenes, type(self.method).__name__)
+        texts = _texts([scene for split in task.tests for scene in task.scenes[split]])
+        found = {**outcome.diagnostics, "truncated_expressions": self.encoders.truncated(texts)}
         if found["truncated_expressions"]:
             task.note(f"{found['truncated_expressions']:,} test expressions were cut to a text encoder's length.")
         own_findings = self.method.diagnose(self._held_out) if self._trained_here else {}
         found |= {key: value for key, value in own_findings.items() if isinstance(value, int | float)}
         curves = {key: list(value) for key, value in own_findings.items() if not isinstance(value, int | float)}
-        return Outcome(
-            scores, found, {"predictions": scoring.packed(predictions)} | ({"curves": curves} if curves else {})
+        return replace(
+            outcome, diagnostics=found, details={**outcome.details, **({"curves": curves} if curves else {})}
         )
+
+    def keepsake(self) -> tuple[dict[str, Any], np.ndarray]:
+        return {}, marks_of(each for _, each in scene_hashes(self.task.scenes["train"] + self.task.scenes[HELD_OUT]))
 
     def _context(self, options: MethodOptions) -> GroundingContext:
         maps, width = [], 0
@@ -109,7 +102,7 @@ class GroundingTrial(Trial):
 
     def _held_out(self) -> Iterator[GroundingBatch]:
         scenes = self.task.scenes[HELD_OUT]
-        for rows in _in_batches(len(scenes)):
+        for rows in self.runtime.passes(np.arange(len(scenes)), TEST_BATCH):
             yield self._drawn([scenes[row] for row in rows], [[0, row] for row in rows])
 
     def _drawn(self, scenes: Sequence[Scene], keys: Sequence[list[int]]) -> GroundingBatch:
@@ -133,9 +126,10 @@ class GroundingTrial(Trial):
 
     def _predictions(self, split: str) -> np.ndarray:
         scenes = self.task.scenes[split]
-        swapped, own, results = swapped_texts(scenes, self.seed), self.runtime.share(_in_batches(len(scenes))), []
+        passes = self.runtime.passes(np.arange(len(scenes)), TEST_BATCH)
+        swapped, own, results = swapped_texts(scenes, self.seed), self.runtime.share(passes), []
 
-        def load(rows: range) -> tuple[Pictures, Expressions]:
+        def load(rows: np.ndarray) -> tuple[Pictures, Expressions]:
             (pictures := self._pictures([scenes[row] for row in rows])).decode_ahead()
             return pictures, Expressions(
                 self.encoders, [_texts([scenes[row]]) for row in rows], [swapped[row] for row in rows]
@@ -146,12 +140,9 @@ class GroundingTrial(Trial):
                 answer = self.method.predict(pictures, expressions)
                 results.append(scoring.as_boxes(answer, len(expressions), type(self.method).__name__))
                 advance(1)
-        return np.concatenate(self.runtime.unshare(results))
+        owners = [row for rows in passes for row in rows for _ in scenes[row].expressions]
+        return np.concatenate(self.runtime.unshare(results))[np.argsort(owners, kind="stable")]
 
 
 def _texts(scenes: Sequence[Scene]) -> list[str]:
     return [expression.text for scene in scenes for expression in scene.expressions]
-
-
-def _in_batches(count: int) -> list[range]:
-    return [range(start, min(count, start + TEST_BATCH)) for start in range(0, count, TEST_BATCH)]

@@ -11,13 +11,12 @@ import torch
 
 from mmbench.backbones.columns import Column
 from mmbench.backbones.features import Features
+from mmbench.engine.interfaces import Batch
 from mmbench.errors import MMBenchError
 from mmbench.tasks.retrieval.corpus import Item, Split
 from mmbench.tasks.retrieval.embedding import Columns, Embedder, encode_columns, item_tokens, load_columns
 from mmbench.tasks.retrieval.method import RetrievalBatch
 from mmbench.tasks.retrieval.stream import Stream
-
-Batch = Callable[[], RetrievalBatch]
 
 
 class _Draw(NamedTuple):
@@ -39,9 +38,8 @@ class Batches:
         rng = np.random.default_rng([self._seed, number])
         draws = self._streamed(self._stream, rng.spawn(1)[0]) if self._stream else self._listed(rng)
         view = (number - 1) % self._views if isinstance(self._views, int) else int(rng.integers(1 << 20, 1 << 62))
-        load = partial(self._load, view)
-        # Only towers that run have anything to decode.
-        return self._model.runtime.read_ahead(load, draws) if self._model.towers or self._stream else map(load, draws)
+        for draw in draws:
+            yield Batch([draw.split.items[row].id for row in draw.rows], partial(self._load, view, draw))
 
     def _listed(self, rng: np.random.Generator) -> list[_Draw]:
         model, split = self._model, self._model.inputs.splits["train"]
@@ -61,8 +59,11 @@ class Batches:
             columns = {name: model.inputs.passing(split, name, item_tokens(model.needs)) for name in model.modalities}
             yield _Draw(split, texts, columns, np.arange(size), rng.integers([len(each) for each in split.captions]))
 
-    def _load(self, view: int, draw: _Draw) -> Batch:
-        """Decode now. The towers must run inside the model's forward pass, so that is left for later."""
+    def _load(self, view: int, draw: _Draw, places: np.ndarray) -> Callable[[], RetrievalBatch]:
+        """Decode now. The towers must run inside the model's forward pass, so that is left for later.
+
+        `places` is always the whole batch, which is shared among the processes here.
+        """
         model, runtime, (split, _, columns, rows, picks) = self._model, self._model.runtime, draw
         if (wanted := model.needs.captions) == "any":
             groups = np.array([split.captions[row][pick] for row, pick in zip(rows, picks, strict=True)])

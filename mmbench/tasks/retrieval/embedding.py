@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -112,7 +113,7 @@ class Embedder(nn.Module):
         """All rows of `columns`, through the towers and then through `embed` in float32."""
         runtime, live = self.runtime, bool(self.inputs.towers)
         size = self.inputs.batch_size if live or self.needs.trunk else 512
-        batches = [range(start, min(count, start + size)) for start in range(0, count, size)]
+        batches = [rows.tolist() for rows in runtime.passes(np.arange(count), size)]
         # Cached features are not worth sending between processes; the towers' work is.
         shared = live and runtime.processes > 1
         own, load = runtime.share(batches) if shared else batches, partial(load_columns, columns)
@@ -123,7 +124,11 @@ class Embedder(nn.Module):
             results.append({name: each.to("cpu") if shared else each for name, each in embed(features).items()})
         if shared:
             results = runtime.unshare(results)
-        return {name: Features.join([each[name] for each in results]).to(runtime.device) for name in results[0]}
+        joined = {name: Features.join([each[name] for each in results]).to(runtime.device) for name in results[0]}
+        if runtime.rebatch:
+            back = torch.from_numpy(np.concatenate(batches).argsort()).to(runtime.device)
+            return {name: each[back] for name, each in joined.items()}
+        return joined
 
 
 def load_columns(columns: Columns, rows: Sequence[int], view: int = 0) -> dict[str, Any]:

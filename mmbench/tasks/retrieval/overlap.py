@@ -17,6 +17,8 @@ def item_hashes(items: Iterable[Item], target: str, id_space: str | None) -> lis
         name = item.id.removeprefix("train/")
         if id_space == "flickr":  # Flickr8k adds a suffix to the photo's number, and Flickr30k does not
             name = name.partition("_")[0]
+        if id_space == "coco" and name != (number := name.rpartition("_")[2]):  # its 2017 name, as in grounding
+            hashes.append((item.id, digest(id_space, number)))
         # Converted hub copies number their rows, and short numbers are nobody's own.
         if id_space and not re.fullmatch(r"row\d+|\d{1,6}", name):
             hashes.append((item.id, digest(id_space, name)))

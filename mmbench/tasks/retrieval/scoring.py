@@ -1,5 +1,6 @@
 """From a method's embeddings of one split to ranks, and from ranks to every metric."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,19 +32,45 @@ class Ranking:
 
 
 def rank_split(
-    method: RetrievalMethod, texts: Features, items: Items, split: Split, rerank: int, runtime: Runtime
+    method: RetrievalMethod,
+    texts: Features,
+    items: Items,
+    split: Split,
+    rerank: int,
+    runtime: Runtime,
+    outputs: dict[str, np.ndarray] | None = None,
 ) -> Ranking:
-    pair_texts, pair_items = torch.tensor(split.pairs, device=runtime.device).unbind(dim=1)
-    item_rows = torch.arange(len(split.items), device=runtime.device)
-    # A row and a column of the score matrix are a true pair if their labels are equal.
+    """The scores behind the ranks are put into any `outputs`."""
+    rows = range(len(split.texts)) if split.classification else [text for text, _ in split.pairs]
+    text_rows = torch.tensor(rows, device=runtime.device)
+    scores = score_matrix(method, texts, items, text_rows, runtime)
+
+    def rescore(rows: Tensor, columns: Tensor) -> Tensor:
+        # A pair that is on several shortlists, or whose text repeats, is scored once.
+        distinct, places = (columns * len(texts) + text_rows[rows]).unique(return_inverse=True)
+        pairs = torch.stack([distinct % len(texts), distinct // len(texts)], dim=1)
+        first_stage = scores[torch.searchsorted(text_rows, pairs[:, 0].contiguous()), pairs[:, 1]]
+        new = _rescore(method, texts, items, pairs, first_stage, runtime)[places]
+        if outputs is not None:
+            sparse = torch.full_like(scores, torch.nan, dtype=new.dtype).index_put_((rows, columns), new)
+            outputs.update(reranked=sparse.cpu().numpy(), depth=np.array(rerank))
+        return new
+
+    if outputs is not None:
+        outputs["scores"] = scores.cpu().numpy()
+    return rank_scores(scores, split, rerank, rescore)
+
+
+def rank_scores(scores: Tensor, split: Split, rerank: int, rescore: Callable[[Tensor, Tensor], Tensor]) -> Ranking:
+    """`scores` has a row for each query or class. `rescore` gives new ones for some rows and columns."""
+    pair_texts, pair_items = torch.tensor(split.pairs, device=scores.device).unbind(dim=1)
+    text_rows, item_rows = (torch.arange(count, device=scores.device) for count in scores.shape)
+    # A row and a column are a true pair if their labels are equal.
     if split.classification:
-        text_rows = text_labels = torch.arange(len(split.texts), device=runtime.device)
-        item_labels = pair_texts[pair_items.argsort()]
-        scores = score_matrix(method, texts, items, text_rows, len(split.items))
+        text_labels, item_labels = text_rows, pair_texts[pair_items.argsort()]
         ranks = {"items": rank_matrix(scores.T.contiguous(), item_labels)[0]}
     else:
-        text_rows, text_labels, item_labels = pair_texts, pair_items, item_rows
-        scores = score_matrix(method, texts, items, text_rows, len(split.items))
+        text_labels, item_labels = pair_items, item_rows
         ranks = dict(zip(("texts", "items"), rank_matrix(scores, text_labels), strict=True))
     winners = scores.argmax(dim=0 if split.classification else 1)
     if not rerank:
@@ -52,15 +79,10 @@ def rank_split(
     cells = {}  # the (row, column) of each shortlisted score, one shortlist a line
     if "texts" in ranks:
         columns = shortlist(scores, text_labels, item_labels, rerank)
-        cells["texts"] = torch.arange(len(scores), device=runtime.device)[:, None].expand_as(columns), columns
+        cells["texts"] = text_rows[:, None].expand_as(columns), columns
     rows = shortlist(scores.T, item_labels, text_labels, rerank)
     cells["items"] = rows, item_rows[:, None].expand_as(rows)
-    # A pair that is on several shortlists, or whose text repeats, is scored once.
-    codes = torch.cat([(columns * len(texts) + text_rows[rows]).flatten() for rows, columns in cells.values()])
-    distinct, places = codes.unique(return_inverse=True)
-    pairs = torch.stack([distinct % len(texts), distinct // len(texts)], dim=1)
-    first_stage = scores[torch.searchsorted(text_rows.contiguous(), pairs[:, 0].contiguous()), pairs[:, 1]]
-    new_scores = _rescore(method, texts, items, pairs, first_stage, runtime)[places]
+    new_scores = rescore(*(torch.cat([pair[side].flatten() for pair in cells.values()]) for side in (0, 1)))
     final = {
         name: reranked(ranks[name], new.view(rows.shape), text_labels[rows] == item_labels[columns])
         for (name, (rows, columns)), new in zip(
@@ -94,17 +116,20 @@ def _hits(rank: Tensor, cutoff: int) -> np.ndarray:
     return (rank <= cutoff).cpu().numpy() * 100.0
 
 
-def score_matrix(method: RetrievalMethod, texts: Features, items: Items, text_rows: Tensor, count: int) -> Tensor:
+def score_matrix(method: RetrievalMethod, texts: Features, items: Items, text_rows: Tensor, runtime: Runtime) -> Tensor:
     """A row for each of the ascending `text_rows`. Equal texts are scored once, so they tie exactly."""
-    scores = None
-    step = max(1, _BLOCK_PAIRS // count)
+    scores, count, back = None, len(next(iter(items.values()))), slice(None)
+    if runtime.rebatch:
+        order = torch.from_numpy(np.concatenate(runtime.passes(np.arange(count), count))).to(text_rows.device)
+        items, back = {name: each[order] for name, each in items.items()}, order.argsort()  # type: ignore[assignment]
+    step = runtime.rebatch or max(1, _BLOCK_PAIRS // count)
     for start in range(0, len(texts), step):
         some = texts[start : start + step]
         block = _checked(method.score(some, items), (len(some), count), "score")
         if scores is None:
             scores = block.new_empty(len(text_rows), count, device=text_rows.device)
         rows = slice(int((text_rows < start).sum()), int((text_rows < start + step).sum()))
-        scores[rows] = block.to(text_rows.device)[text_rows[rows] - start]
+        scores[rows] = block.to(text_rows.device)[text_rows[rows] - start][:, back]
     assert scores is not None
     return scores
 
@@ -112,7 +137,7 @@ def score_matrix(method: RetrievalMethod, texts: Features, items: Items, text_ro
 def _rescore(
     method: RetrievalMethod, texts: Features, items: Items, pairs: Tensor, first_stage: Tensor, runtime: Runtime
 ) -> Tensor:
-    step = 512 if runtime.on_cpu else 16384
+    step = runtime.rebatch or (512 if runtime.on_cpu else 16384)
     results = []
     for some, earlier in zip(pairs.split(step), first_stage.split(step), strict=True):
         (text_rows, text_at), (item_rows, item_at) = (column.unique(return_inverse=True) for column in some.T)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmbench.backbones.resolve import Backbone
-from mmbench.engine.interfaces import Budget, Conditions, Session, Task
+from mmbench.engine.interfaces import Answers, Budget, Conditions, Session, Task
 from mmbench.engine.origin import Origin
 from mmbench.errors import NotApplicable, UsageError, some_of, unknown
 from mmbench.leaderboard.records import Protocol
@@ -18,6 +18,7 @@ from mmbench.options import Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import among, digest, marks_of
 from mmbench.tasks.captions import numbered
+from mmbench.tasks.retrieval.answers import RetrievalAnswers
 from mmbench.tasks.retrieval.corpus import Corpus, Item, Split
 from mmbench.tasks.retrieval.inspection import fingerprint, inspected, with_digests
 from mmbench.tasks.retrieval.options import RetrievalOptions
@@ -36,7 +37,8 @@ class RetrievalTask(Task):
         self.splits: dict[str, Split] = {}  # those that runs will read; `protocol` fills it
         self._partition = Partition(self.corpus, options, limit, self.note)
         self._items, self.stream = self._partition.items, self._partition.stream
-        self._offered: dict[str, list[Item]] = {}  # every split with its files' hashes; `protocol` fills it
+        self.offered: dict[str, list[Item]] = {}  # every split with its files' hashes; `protocol` fills it
+        self._validating = False
         if "train" not in self._items:
             self.note(f"Running zero-shot: {self.untrainable}.")
 
@@ -81,6 +83,10 @@ class RetrievalTask(Task):
     def inputs_of(self, origin: Origin, backbone: Backbone) -> tuple[dict[str, str], dict[str, Any]]:
         if origin.family != self.spec.family:
             return super().inputs_of(origin, backbone)
+        names = self.modalities_of(origin)
+        return {name: TOWER_OF[self.kinds[name]] for name in names}, self._preprocessing(names)
+
+    def modalities_of(self, origin: Origin) -> list[str]:
         theirs = origin.shape["towers"]
         # One modality may go by another name here, such as video for what was trained on pictures.
         names = self._named_modalities or (list(self.kinds)[:1] if len(theirs) == 1 else list(theirs))
@@ -90,7 +96,7 @@ class RetrievalTask(Task):
                 f"{origin.method} was trained on {' and '.join(theirs)}, but would get "
                 f"{' and '.join(towers) or 'none'} here. This task has {', '.join(self.kinds)}; see task.modalities."
             )
-        return towers, self._preprocessing(names)
+        return names
 
     def meet(
         self, method: str, needs: Needs, backbone: Backbone, modalities: Sequence[str], tuning: Tuning
@@ -129,24 +135,31 @@ class RetrievalTask(Task):
         kinds = self._partition.caption_kinds.get("train")
         return kinds.names if kinds else numbered(len(self._items["train"][0].captions))
 
-    def keepsake(self, conditions: Conditions, needs: Needs) -> tuple[dict[str, Any], np.ndarray]:
-        towers = {name: TOWER_OF[self.kinds[name]] for name in conditions.modalities}
-        marks = np.union1d(self._marks("train"), self._marks("val"))
-        return {"towers": towers, "caption_kinds": list(self.caption_kinds(needs))}, marks
+    def test_on_validation(self) -> None:
+        if "val" not in self._items:
+            super().test_on_validation()
+        self._items["test"], self._validating = self._items["val"][: self.limit], True
+        kinds = self._partition.caption_kinds
+        kinds.pop("test", None)
+        kinds.update({"test": kinds["val"]} if "val" in kinds else {})
+
+    def answers(self) -> Answers:
+        return RetrievalAnswers(self)
 
     def test_hashes(self) -> list[tuple[str, str]]:
         return self._hashes("test")
 
     def protocol(self, conditions: Sequence[Conditions]) -> Protocol:
         everything = {name for each in conditions for name in each.modalities}
-        kept, kinds = self._offered, self._partition.caption_kinds
+        kept, kinds = self.offered, self._partition.caption_kinds
         for split, items in self._items.items():
             modalities = {name for each in conditions if split in self.splits_read(each) for name in each.modalities}
             kept[split] = with_digests(self._without_skipped(split, items, everything))
             if modalities:
                 checked = self._checked(split, kept[split], modalities)
                 self.splits[split] = Split(checked, self.corpus.classes, kinds[split].names if split in kinds else ())
-        self._check_overlap()
+        if not self._validating:
+            self._check_overlap()
         test = self.splits["test"]
         queries = len(test.pairs)
         counts = {"classes": len(test.texts)} if test.classification else {"queries": queries}
@@ -160,7 +173,11 @@ class RetrievalTask(Task):
             identity["budget"] = self.budget.as_dict()
         if test.classification:
             identity |= {"classes": digest(test.texts), "template": self.options.template}
-        found = deviations(self.spec.record, kept["test"], queries, counts) if self.spec.record else []
+        found = (
+            deviations(self.spec.record, kept["test"], queries, counts)
+            if self.spec.record and not self._validating
+            else []
+        )
         found += ["other training data than the task's own"] * bool(self.options.train)
         found += [
             f"{split} captions are model-generated, by {', '.join(own.models)}"
@@ -255,9 +272,9 @@ class RetrievalTask(Task):
 
     def _hashes(self, split: str) -> list[tuple[str, str]]:
         id_space = self.spec.record and (self.spec.record.id_space or self.spec.name)
-        return item_hashes(self._offered[split], next(iter(self.kinds)), id_space)
+        return item_hashes(self.offered[split], next(iter(self.kinds)), id_space)
 
-    def _marks(self, split: str) -> np.ndarray:
+    def marks(self, split: str) -> np.ndarray:
         if self.stream and split == "train":
             return self.stream.marks
         return marks_of(each for _, each in self._hashes(split))
@@ -265,9 +282,9 @@ class RetrievalTask(Task):
     def _check_overlap(self) -> None:
         """Equal copies in a task's own splits are only reported, since published splits have some."""
         for split in ["test"] + ["val"] * (not self._partition.held_out) if self.options.train else ():
-            if seen := among(self._hashes(split), self._marks("train")):
+            if seen := among(self._hashes(split), self.marks("train")):
                 raise UsageError(
                     f"task.train holds {len(seen):,} of the {split} pictures: {some_of(seen, 5)}. Take them out of it."
                 )
-        if copies := copies_of_training(self._offered, next(iter(self.kinds))):
+        if copies := copies_of_training(self.offered, next(iter(self.kinds))):
             self.note(f"{len(copies):,} test items are byte for byte equal to training items: {some_of(copies, 5)}.")

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
+from typing import Any
 
+import numpy as np
 import torch
 
-from mmbench.engine.interfaces import Conditions, Outcome, Trial
+from mmbench.engine.interfaces import Batch, Conditions, Outcome, Trial
 from mmbench.errors import UsageError
-from mmbench.tasks.retrieval.batches import Batch, Batches
+from mmbench.media.sources import TOWER_OF
+from mmbench.tasks.retrieval.batches import Batches
 from mmbench.tasks.retrieval.diagnostics import diagnose, recall_by_kind
 from mmbench.tasks.retrieval.embedding import Embedder
 from mmbench.tasks.retrieval.method import RetrievalData, RetrievalMethod
@@ -18,6 +21,7 @@ from mmbench.tasks.retrieval.task import RetrievalTask
 class RetrievalTrial(Trial):
     method: RetrievalMethod
     model: Embedder
+    couples_examples = True
 
     def __init__(self, task: RetrievalTask, model: Embedder, conditions: Conditions, seed: int) -> None:
         self.task, self.conditions, self.seed = task, conditions, seed
@@ -48,7 +52,8 @@ class RetrievalTrial(Trial):
     def test(self) -> Outcome:
         texts, items, split = self.model.texts("test"), self.model.items("test"), self.task.splits["test"]
         rank = partial(rank_split, self.method, texts, split=split, runtime=self.model.runtime)
-        ranking = rank(items, rerank=self.model.needs.rerank)
+        outputs: dict[str, np.ndarray] = {}
+        ranking = rank(items, rerank=self.model.needs.rerank, outputs=outputs if self.keeps_outputs else None)
         found = diagnose(ranking, texts, items, split, self.task.directions) | self.method.diagnose(items)
         for name in (None, *self.conditions.modalities):
             if name is None or self.task.kinds[name] == "text":
@@ -58,7 +63,13 @@ class RetrievalTrial(Trial):
         details = (
             {"recall_by_kind": {name: recall_by_kind(each, split) for name, each in rankings.items()}} if table else {}
         )
-        return Outcome(metrics(ranking, self.task.directions), found, details)
+        return Outcome(metrics(ranking, self.task.directions), found, details, outputs)
+
+    def keepsake(self) -> tuple[dict[str, Any], np.ndarray]:
+        task = self.task
+        towers = {name: TOWER_OF[task.kinds[name]] for name in self.conditions.modalities}
+        shape = {"towers": towers, "caption_kinds": list(task.caption_kinds(self.model.needs))}
+        return shape, np.union1d(task.marks("train"), task.marks("val"))
 
     @cached_property
     def _batches(self) -> Batches:
