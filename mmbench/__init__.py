@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mmbench.engine.api import ablate as ablate
     from mmbench.engine.api import evaluate as evaluate
     from mmbench.engine.contract import check as check
+    from mmbench.engine.data_check import check_data as check_data
     from mmbench.engine.external import export_data as export_data
     from mmbench.engine.external import score as score
     from mmbench.engine.interfaces import Answers as Answers
@@ -85,6 +86,7 @@ _EXPORTS = {
     "leaderboard.api": ["compare", "results"],
     "builtin": ["dataset_task"],
     "engine.contract": ["check"],
+    "engine.data_check": ["check_data"],
     "engine.external": ["export_data", "score"],
     "engine.interfaces": ["Answers", "Batch", "Budget", "Conditions", "Outcome", "Session", "Task", "Trial"],
     "engine.method": ["Method", "Objective"],

@@ -18,7 +18,8 @@ _OWN_DATA = {"retrieval": "retrieval", "grounding": "grounding", "base-to-novel"
 _COMMANDS = {
     "eval": "Train and score methods on a task.",
     "ablate": "Run a method beside all its controls.",
-    "sweep": "Run the jobs of a suite file.",
+    "sweep": "Run the jobs of a suite file, here or on Slurm.",
+    "fetch": "Download a suite's data and models, for nodes without a network.",
     "score": "Score predictions that were made elsewhere.",
     "leaderboard": "Print the stored results.",
     "compare": "Say whether one stored result is better than another.",

@@ -21,10 +21,17 @@ class NotApplicable(UsageError):
     """A method that cannot run on this data. `ablate` says so and goes on with the other arms."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it on a GPU, and only words on a CPU."""
+    return type(error).__name__.endswith("MemoryError") or "can't allocate memory" in str(error)
+
+
 def explained(error: BaseException) -> str:
     """Our own errors speak for themselves. Any other is a fault in some code, which is found for its author."""
     if isinstance(error, MMBenchError | OSError):
         return str(error)
+    if is_out_of_memory(error):
+        return "Out of memory. --accumulate N takes a training batch in N parts; in retrieval, lower task.batch_size."
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if "mmbench" in frame.filename or "site-packages" not in frame.filename]
     where = f" (in {own[-1].name}, {own[-1].filename}:{own[-1].lineno})" if own else ""

@@ -125,6 +125,7 @@ class BackboneOptions(Options):
         "auto", description="auto takes bf16 where the hardware has it; scores and ranks are always float32"
     )
     pretrained: bool = Field(True, description="false takes only the architecture of CLIP or SigLIP, to train it anew")
+    text: str | None = Field(None, description="another model for text: name, hub id or folder")
     image: str | None = Field(None, description="another model for pictures and video: name, hub id or folder")
     detector: str | None = Field(None, description="another OWL-ViT for grounding baselines: hub id or folder")
     audio: str | None = Field(None, description="another model for sound; whisper if the backbone cannot hear")

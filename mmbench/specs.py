@@ -9,6 +9,9 @@ from typing import Any, Literal
 from mmbench.errors import UsageError
 from mmbench.options import MethodOptions, Options
 
+# In order of preference. The second kind is read with `weights_only`, so neither runs code.
+WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
@@ -90,7 +93,7 @@ class BackboneSpec(Spec):
     detects: bool = False  # whether its image tower has `with_detections`
     encodes_words: bool = False  # whether its text tower has `prepare_words`, which fusion tasks need
     # Its files, if they are not those of a transformers model: the weights in order of preference, and the settings.
-    weights: tuple[str, ...] = ("model*.safetensors", "pytorch_model*.bin")
+    weights: tuple[str, ...] = WEIGHTS
     settings: tuple[str, ...] = ()
     version: int = 1  # raise it whenever a change could move a feature
 

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,7 @@ def pytest_collection_modifyitems(config, items):
         absent |= {
             mark for mark, program in (("browser", CHROMIUM), ("latex", shutil.which("pdflatex"))) if not program
         }
+    absent |= set() if find_spec("timm") and find_spec("open_clip") else {"extras"}
     dropped = [item for item in items if absent & {mark.name for mark in item.iter_markers()}]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]

@@ -13,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from mmbench.backbones.features import Features
 from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
+from mmbench.console import note
+from mmbench.errors import UsageError, is_out_of_memory
 from mmbench.media.audio import read_sound
 from mmbench.media.image import augment, read_picture, resized_crop
 from mmbench.media.sampling import Sampling, segment_indices
@@ -67,9 +69,7 @@ def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, de
         blank = pooled.new_zeros(len(inputs), max(1, tokens), tower.token_width)
         return Features(pooled, present, blank, blank[..., 0].bool())
     lengths = torch.tensor([part.length for part in flat], device=device)
-    vectors, states, mask = in_small_batches(
-        partial(_run, tower, tokens), tower.batch_size(device), tower.collate(flat).to(device), lengths
-    )
+    vectors, states, mask = through(tower, partial(_run, tower, tokens), tower.collate(flat).to(device), lengths)
     with torch.autocast(device.type, enabled=False):
         owner = torch.arange(len(inputs)).repeat_interleave(torch.tensor(counts)).to(device)
         pooled = normalize(pooled.index_add(0, owner, normalize(vectors.float(), dim=1)), dim=1)
@@ -81,6 +81,23 @@ def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, de
             return Features(pooled, present, *(_in_rows(each, present) for each in (states.float(), mask)))
         states, mask = (pad_sequence(t.split(counts), batch_first=True).flatten(1, 2) for t in (states.float(), mask))
         return Features(pooled, present, *pool_tokens(states, mask, tokens))
+
+
+def through(tower: Tower, run: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> list[Tensor]:
+    """`in_small_batches` of the tower's own size, which is halved for good whenever memory runs out."""
+    while True:
+        size = min(len(inputs[0]), tower.batch_size(inputs[0].device))
+        try:
+            return in_small_batches(run, size, *inputs)
+        except RuntimeError as error:
+            # In training, a second try would draw other dropout than a run with more memory does.
+            if not is_out_of_memory(error) or size == 1 or torch.is_grad_enabled():
+                raise
+        while tower.batch_size(inputs[0].device) > size // 2:
+            tower.halvings += 1
+        note(
+            f"Out of memory, so {type(tower).__name__} goes on with {tower.batch_size(inputs[0].device)} inputs a pass."
+        )
 
 
 def in_small_batches(run: Callable[..., Sequence[Tensor]], size: int, *inputs: Tensor) -> list[Tensor]:
@@ -99,6 +116,8 @@ def in_small_batches(run: Callable[..., Sequence[Tensor]], size: int, *inputs: T
 
 def _run(tower: Tower, tokens: int, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     mask: Tensor | None = None
+    if tokens and not tower.gives_tokens:
+        raise UsageError(f"This method reads token features, and {type(tower).__name__} gives only pooled ones.")
     if tokens >= 0 or not isinstance(tower, ImageTower):
         vectors, states, mask = tower(values, lengths)
     elif tokens == TRUNK_ONLY:

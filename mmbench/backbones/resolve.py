@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +11,12 @@ from typing import Any
 from mmbench.backbones.catalogue import STAND_IN_DETECTOR, STAND_INS
 from mmbench.errors import UsageError, unknown
 from mmbench.options import BackboneOptions
-from mmbench.specs import BackboneSpec
+from mmbench.specs import WEIGHTS, BackboneSpec
 from mmbench.storage.hashing import digest, file_digests
 from mmbench.storage.hub import snapshot, split_revision
 
 FROM_SCRATCH = " from scratch"  # ends the name of a model whose weights are not used
-# In order of preference. transformers reads the second kind with `weights_only`, so neither runs code.
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_OPEN_CLIP = "open_clip_config.json"
 _SETTINGS = (
     "config.json",
     "*processor_config.json",
@@ -47,13 +47,19 @@ class Checkpoint:
 
     @cached_property
     def folder(self) -> Path | None:
-        return model_folder(self.reference, weights=not self.scratch) if self.spec.model_type else None
+        return model_folder(self.reference, self.spec.settings, self._weights) if self.spec.model_type else None
 
     @cached_property
     def revision(self) -> str:
         """The hash of the weights, the settings and the adapter's version: equal for a hub model and its copy."""
-        contents = model_files_digest(self.folder, self.reference, weights=not self.scratch) if self.folder else {}
+        contents = (
+            model_files_digest(self.folder, self.reference, self.spec.settings, self._weights) if self.folder else {}
+        )
         return digest(self.spec.name, self.spec.version, contents)[:16]
+
+    @property
+    def _weights(self) -> Sequence[str]:
+        return () if self.scratch else self.spec.weights
 
     def load(self, dtype: Any) -> dict[str, Any]:
         """Its towers by name."""
@@ -68,7 +74,11 @@ class Backbone:
     ) -> None:
         """`named` is False if the task's default stands in for the user's choice."""
         self.options, self.named, self._specs = options, named, specs
-        self.main = _checkpoint(reference, specs)
+        self.main = whole = _checkpoint(reference, specs)
+        if options.text:
+            self.main = _checkpoint(options.text, specs)
+            if "text" not in self.main.spec.towers:
+                raise UsageError(f"backbone.text={options.text} has no text encoder. Try bert.")
         if "text" not in self.main.spec.towers:
             raise UsageError(
                 f"{reference} has no text encoder, so it cannot be the backbone. "
@@ -81,8 +91,8 @@ class Backbone:
             self.main = replace(self.main, scratch=True)
         self._providers = {"text": self.main}
         for tower, stand_in in STAND_INS.items():
-            chosen = getattr(options, tower) or (None if tower in self.main.spec.towers else stand_in)
-            provider = _checkpoint(chosen, specs) if chosen else self.main
+            chosen = getattr(options, tower) or (None if tower in whole.spec.towers else stand_in)
+            provider = _checkpoint(chosen, specs) if chosen else whole if options.text else self.main
             if tower not in provider.spec.towers:
                 raise UsageError(f"backbone.{tower}={chosen} has no {tower} encoder. Try {stand_in}.")
             self._providers[tower] = provider
@@ -118,22 +128,24 @@ def model_name(reference: str) -> str:
     return folder.name if folder.is_absolute() else split_revision(reference)[0]
 
 
-def model_folder(reference: str, also: Sequence[str] = (), weights: bool = True) -> Path:
-    return _fetched(reference, _WEIGHTS if weights else ["config.json"], (*_SETTINGS, *also))
+def model_folder(reference: str, also: Sequence[str] = (), weights: Sequence[str] = WEIGHTS) -> Path:
+    return _fetched(reference, weights or ["config.json"], (*_SETTINGS, *also))
 
 
-def model_files_digest(folder: Path, reference: str, also: Sequence[str] = (), weights: bool = True) -> dict[str, str]:
+def model_files_digest(
+    folder: Path, reference: str, also: Sequence[str] = (), weights: Sequence[str] = WEIGHTS
+) -> dict[str, str]:
     """The hash of each file that decides what the model computes."""
     files = [path for pattern in (*_SETTINGS, *also) for path in folder.glob(pattern) if path.is_file()]
     if weights:
-        if not weight_files(folder):
-            raise UsageError(f"{reference} has no weights: expected {' or '.join(_WEIGHTS)}.")
-        files += weight_files(folder)
+        if not weight_files(folder, weights):
+            raise UsageError(f"{reference} has no weights: expected {' or '.join(weights)}.")
+        files += weight_files(folder, weights)
     return {path.name: value for path, value in file_digests(files).items()}
 
 
-def weight_files(folder: Path) -> list[Path]:
-    return next((found for pattern in _WEIGHTS if (found := list(folder.glob(pattern)))), [])
+def weight_files(folder: Path, patterns: Sequence[str] = WEIGHTS) -> list[Path]:
+    return next((found for pattern in patterns if (found := list(folder.glob(pattern)))), [])
 
 
 def _checkpoint(reference: str, specs: Sequence[BackboneSpec]) -> Checkpoint:
@@ -143,17 +155,22 @@ def _checkpoint(reference: str, specs: Sequence[BackboneSpec]) -> Checkpoint:
     if "/" not in reference and not Path(reference).expanduser().is_dir():
         raise unknown("backbone", reference, (spec.name for spec in specs))
     reference = model_reference(reference, "backbone")
-    try:
-        model_type = json.loads((_fetched(reference, ["config.json"], []) / "config.json").read_bytes())["model_type"]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        raise UsageError(
-            f"{reference} is not a transformers model: it needs a config.json with a model_type."
-        ) from None
+    model_type = _model_type(_fetched(reference, ["config.json", _OPEN_CLIP], [_OPEN_CLIP]))
+    if model_type is None:
+        raise UsageError(f"{reference} is not a transformers model: it needs a config.json with a model_type.")
     for spec in specs:
         if spec.model_type == model_type:
             return Checkpoint(spec, reference)
     supported = ", ".join(spec.model_type for spec in specs if spec.model_type)
     raise UsageError(f"{reference} is a {model_type} model. Supported kinds: {supported}.")
+
+
+def _model_type(folder: Path) -> str | None:
+    """A model that comes in several formats is taken as transformers reads it, which needs no extra."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        config = json.loads((folder / "config.json").read_bytes())
+        return "timm" if "architecture" in config and "pretrained_cfg" in config else str(config["model_type"])
+    return "open_clip" if (folder / _OPEN_CLIP).is_file() else None
 
 
 def _fetched(reference: str, wanted: Sequence[str], extra: Sequence[str]) -> Path:

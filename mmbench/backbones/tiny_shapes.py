@@ -18,7 +18,7 @@ from mmbench.backbones.tiny import TinyImage, TinyText
 from mmbench.backbones.towers import Tower
 from mmbench.console import progress
 from mmbench.media.scenes import COLOURS, SHAPES, draw_shape
-from mmbench.storage.atomic import build_folder_once
+from mmbench.storage.hashing import build_checked_folder
 from mmbench.storage.locations import cache_folder
 
 _CAPTIONS = ("a photo of a {}.", "a {}.", "a picture of one {}.", "the {} on a grey ground.")
@@ -34,7 +34,7 @@ def load_tiny_shapes(folder: None, dtype: torch.dtype) -> dict[str, Tower]:
             _train(text, image)
         save_file(towers.state_dict(), draft / "model.safetensors")
 
-    kept = build_folder_once(cache_folder("datasets") / f"{TINY_SHAPES.name}-v{TINY_SHAPES.version}", pretrain)
+    kept = build_checked_folder(cache_folder("datasets") / f"{TINY_SHAPES.name}-v{TINY_SHAPES.version}", pretrain)
     towers.load_state_dict(load_file(kept / "model.safetensors"))
     return {"text": text, "image": image}
 

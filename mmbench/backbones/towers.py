@@ -29,8 +29,10 @@ class Part(NamedTuple):
 class Tower(nn.Module):
     width: int  # of the pooled vector
     token_width: int
+    gives_tokens = True  # False if its `forward` has only the pooled vector to offer
     lora_targets: tuple[str, ...] = ()  # names of the linear layers that LoRA adapts
     cpu_batch = 8  # parts in one pass on a CPU, where small batches are fastest because they stay in cache
+    halvings = 0  # how often that did not fit in memory
 
     @property
     def blocks(self) -> Sequence[nn.Module]:
@@ -38,7 +40,7 @@ class Tower(nn.Module):
         raise UsageError(f"{type(self).__name__} gives no access to its blocks, so it cannot be prompted.")
 
     def batch_size(self, device: torch.device) -> int:
-        return self.cpu_batch * (1 if device.type == "cpu" else 8)
+        return max(1, self.cpu_batch * (1 if device.type == "cpu" else 8) >> self.halvings)
 
     def collate(self, parts: Sequence[Part]) -> Tensor:
         return torch.stack([part.values for part in parts])

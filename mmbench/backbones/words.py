@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mmbench.backbones.cache import FeatureCache
+from mmbench.backbones.encoding import through
 from mmbench.backbones.frozen import load_frozen
 from mmbench.backbones.resolve import Checkpoint
 from mmbench.backbones.towers import TextTower
@@ -46,11 +47,13 @@ class TrainableWords(WordEncoder):
         prepared = {row: tower.prepare_words(words, self.most_tokens) for row, words in enumerate(texts) if words}
         # Texts of like length share a pass, which saves padding.
         order = iter(sorted(prepared, key=lambda row: prepared[row][0].length))
-        while rows := list(islice(order, tower.batch_size(device) // 4)):
+        while rows := list(islice(order, max(1, tower.batch_size(device) // 4))):
             parts = [prepared[row][0] for row in rows]
             lengths = torch.tensor([part.length for part in parts], device=device)
             with self.runtime.autocast():
-                tokens = tower(tower.collate(parts).to(device), lengths)[1]
+                (tokens,) = through(
+                    tower, lambda *inputs: tower(*inputs)[1:2], tower.collate(parts).to(device), lengths
+                )
             for row, part, own in zip(rows, parts, tokens.float(), strict=True):
                 own = own[: part.length]
                 found[row] = _word_means(own, prepared[row][1], len(texts[row])) if self.by_word else own

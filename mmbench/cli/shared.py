@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import click
@@ -45,6 +46,14 @@ settings_option = click.option(
 )
 split_option = click.option(
     "--split", type=click.Choice(["val", "test"]), help="val leaves the test set alone, unranked."
+)
+suite_data_option = click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    envvar="MMBENCH_DATA",
+    default=".",
+    metavar="DIR",
+    help="What a suite's `data` is relative to. Default: $MMBENCH_DATA, else here.",
 )
 debug_option = click.option(
     "--debug", is_flag=True, expose_value=False, callback=_note_debugging, help="Show the traceback of any error."

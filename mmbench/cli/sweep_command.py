@@ -1,46 +1,75 @@
-import os
+import json
 from pathlib import Path
 
 import click
 
-from mmbench.cli.shared import db_option
-from mmbench.console import note
-from mmbench.engine.api import complete
-from mmbench.engine.plan import make_plan
-from mmbench.engine.request import Request
-from mmbench.engine.suite import read_suite
+from mmbench.cli.shared import db_option, debug_option, json_option, suite_data_option
 from mmbench.errors import MMBenchError
+from mmbench.storage.locations import database_path
+
+_SUITE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command("sweep")
-@click.argument("suites", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--data", metavar="DIR", help="What a suite's `data` is relative to. Default: $MMBENCH_DATA, else here.")
-@db_option
-@click.option("--dry-run", is_flag=True, help="Check the names, options and data, and count the missing runs.")
-def command(suites: tuple[Path, ...], data: str | None, db: str | None, dry_run: bool) -> None:
-    """Run what the suites list, one job after another. A job that fails is reported, and the others go on."""
-    root = Path(data or os.environ.get("MMBENCH_DATA") or ".").expanduser()
-    requests = [request for path in suites for request in read_suite(path, root, db)]
-    failed = 0
-    for number, request in enumerate(requests, 1):
-        label = f"[{number}/{len(requests)}] {_label(request)}"
-        note(label)
-        try:
-            plan = make_plan(request)
-            missing, total = len(plan.pending()), sum(len(job.seeds) for job in plan.jobs)
-            if missing and not dry_run:
-                complete(plan)
-            click.echo(f"{label}: {missing} of {total} runs {'to do' if dry_run else 'were new'}")
-        except Exception as error:  # a plugin's own fault must not end the sweep either
-            failed += 1
-            cause = error if isinstance(error, MMBenchError) else f"{type(error).__name__}: {error}"
-            click.echo(f"{label}: failed. {cause}")
-    if failed:
-        raise MMBenchError(
-            f"{failed} of {len(requests)} jobs failed. Running the sweep again does only what is missing."
+class _RunByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(
+            ctx, args if not args or args[0] in (*self.commands, "-h", "--help") else ["run", *args]
         )
 
 
-def _label(request: Request) -> str:
-    settings = "".join(f" {name}={value}" for name, value in (request.settings or {}).items())
-    return f"{', '.join(map(str, request.methods))} on {request.task}{settings}"
+@click.group("sweep", cls=_RunByDefault)
+def command() -> None:
+    """Run the jobs of suite files, here or on Slurm. `mmbench sweep SUITE.toml` is short for `sweep run SUITE.toml`."""
+
+
+@command.command()
+@click.argument("paths", metavar="SUITE...", nargs=-1, required=True, type=_SUITE)
+@suite_data_option
+@db_option
+@click.option("--dry-run", is_flag=True, help="Check the names, options and data, and count the missing runs.")
+@click.option(
+    "--workers", type=click.IntRange(1, 256), metavar="N", help="Jobs at once here. Default: one for each GPU."
+)
+@click.option("--local", is_flag=True, help="Run here, although the suite has a [slurm] table.")
+@click.option("--wait/--no-wait", default=True, help="Whether to stay until Slurm's jobs end. They go on either way.")
+@debug_option
+def run(
+    paths: tuple[Path, ...], data: Path, db: str | None, dry_run: bool, workers: int | None, local: bool, wait: bool
+) -> None:
+    """Do what is missing of each SUITE. A job that fails is reported, and the others go on."""
+    from mmbench.sweep.coordinator import Sweep
+    from mmbench.sweep.schedule import standings
+    from mmbench.sweep.slurm import require_slurm
+    from mmbench.sweep.suite import read_suite
+
+    database, failed = database_path(db).absolute(), 0
+    suites = {path: read_suite(path, data, database) for path in paths}
+    if not (local or dry_run) and any(suite.cluster for suite in suites.values()):
+        require_slurm()
+    for path, suite in suites.items():
+        cluster = None if local else suite.cluster
+        found = (
+            standings(suite.steps) if dry_run else Sweep(path, suite, database, click.echo).run(cluster, workers, wait)
+        )
+        click.echo("\n".join(each.describe() for each in found))
+        unfinished = dry_run or (cluster and not wait)
+        failed += sum(bool(each.error) if unfinished else not each.is_done for each in found)
+    if failed:
+        raise MMBenchError(f"{failed:,} of the lines above are incomplete. The same command does only what is missing.")
+
+
+@command.command()
+@click.argument("paths", metavar="[SUITE]...", nargs=-1, type=_SUITE)
+@db_option
+@json_option
+def status(paths: tuple[Path, ...], db: str | None, as_json: bool) -> None:
+    """Each job's state and log. Results that are done reach the database when the sweep next runs."""
+    from mmbench.leaderboard.cells import Table
+    from mmbench.leaderboard.formats import for_terminal
+    from mmbench.sweep.coordinator import statuses
+
+    found = statuses(database_path(db), paths)
+    body = [[each["label"], each["state"], each["slurm"] or "-", each["log"]] for each in found]
+    errors = [f"{each['label']}: {each['error']}" for each in found if each["error"]]
+    table = Table(f"Jobs for {database_path(db)}", ["job", "state", "slurm", "log"], body, 4, [], errors)
+    click.echo(json.dumps(found, indent=2) if as_json else for_terminal([table]))

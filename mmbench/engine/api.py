@@ -68,10 +68,10 @@ def complete(plan: Plan) -> list[Row]:
 
     for message in plan.notes:
         note(message)
-    if plan.pending() or launched_processes() > 1:
+    if (pending := plan.pending()) or launched_processes() > 1:
         from mmbench.engine.execute import execute
 
-        execute(plan, keep)
+        execute(plan, pending, keep)
         if is_main_process():
             Board.stored(plan.store, plan.protocol).rows()  # derived now, so that the leaderboard need not wait
     else:

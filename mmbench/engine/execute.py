@@ -29,10 +29,10 @@ from mmbench.options import FitOptions, LoopOptions, MethodOptions
 from mmbench.runtime import Runtime
 
 
-def execute(plan: Plan, keep: Callable[[Job, Run], None]) -> None:
-    """`keep` stores a run. Only the main process calls it."""
+def execute(plan: Plan, wanted: Sequence[tuple[int, int]], keep: Callable[[Job, Run], None]) -> None:
+    """`wanted` has each run's job index and seed. `keep` stores a run, and only the main process calls it."""
     runtime = runtime_for(plan)
-    pending = [(plan.jobs[index], seed) for index, seed in runtime.from_main(plan.pending())]
+    pending = [(plan.jobs[index], seed) for index, seed in runtime.from_main(wanted)]
     if not pending:
         return
     known = len(plan.task.notes)
@@ -46,6 +46,18 @@ def execute(plan: Plan, keep: Callable[[Job, Run], None]) -> None:
             keep(job, run)
         runner.saves(job, seed).discard()
         note(f"{_label(job, seed)}: {_summary(run, plan.protocol.main_metric)}")
+
+
+def encode_features(plan: Plan, wanted: Sequence[tuple[int, int]]) -> None:
+    """Fill the cache with what these runs will read, which setting them up does."""
+    runtime = runtime_for(plan)
+    if pending := [(plan.jobs[index], seed) for index, seed in runtime.from_main(wanted)]:
+        runner = Runner(plan, runtime, [job for job, _ in pending])
+        for job, seed in pending:
+            if job.conditions.checkpoint:
+                runner.ready(job, seed)
+            else:
+                runner.prepared(job, job.options, seed)
 
 
 def runtime_for(plan: Plan) -> Runtime:

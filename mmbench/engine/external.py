@@ -97,8 +97,13 @@ def opened_without_method(request: Request) -> tuple[Task, Protocol]:
     if scopes["method"] or scopes["backbone"]:
         raise UsageError("No method or backbone runs here, so only task.* can be set.")
     task = open_task(request, task_spec(request), scopes["task"])
+    return task, protocol_of(request, task, [plain_conditions(task)])
+
+
+def plain_conditions(task: Task) -> Conditions:
+    """Those of an untrained method that reads the modalities which the user named, or else the first."""
     modalities = task.modalities if getattr(task.options, "modalities", None) else task.modalities[:1]
-    return task, protocol_of(request, task, [Conditions("", "", {}, "", "zero-shot", modalities, {}, 0)])
+    return Conditions("", "", {}, "", "zero-shot", modalities, {}, 0)
 
 
 def _seeds(paths: Sequence[Path], given: Iterable[int] | None, deterministic: bool) -> list[int]:

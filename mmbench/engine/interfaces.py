@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mmbench.options import MethodOptions, Needs, Tuning
     from mmbench.runtime import Runtime
     from mmbench.specs import TaskSpec
+    from mmbench.tasks.audit import Inventory
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,13 @@ class Task(ABC):
         self.spec, self.options, self.limit = spec, options, limit
         self.notes: list[str] = []  # what the user should know about this data; shown, and stored with each run
         self.recipe: Collection[str] = ()  # the settings that a paper's recipe made; the plan fills it
+
+    def arrange(self) -> None:  # noqa: B027
+        """Check and divide what the constructor read. Everything but `inventory` is called after this."""
+
+    def inventory(self) -> Inventory:
+        """For `mmbench data check`."""
+        raise UsageError(f"{self.spec.name} cannot list its data.")
 
     def note(self, message: str) -> None:
         if message not in self.notes:

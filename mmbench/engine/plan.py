@@ -39,6 +39,13 @@ class Plan:
     def budget(self) -> Budget | None:
         return self.task.budget and replace(self.task.budget, max_steps=self.request.max_steps)
 
+    @property
+    def reads_results(self) -> bool:
+        """Whether the request may name something in the database, as a checkpoint or by a tag."""
+        known = {job.spec.name for job in self.jobs}
+        named = {each.partition(":")[0] for each in self.request.methods if isinstance(each, str)}
+        return bool(self.request.checkpoints or self.request.init_from or named - known)
+
     def pending(self) -> list[tuple[int, int]]:
         """The job index and seed of every run still to do."""
         return [
@@ -123,12 +130,17 @@ def task_spec(request: Request) -> TaskSpec:
     return request.task if isinstance(request.task, TaskSpec) else registry.installed().task(request.task)
 
 
-def open_task(request: Request, spec: TaskSpec, settings: Mapping[str, Any]) -> Task:
+def read_task(request: Request, spec: TaskSpec, settings: Mapping[str, Any]) -> Task:
     options = spec.options.parse("task", {**spec.defaults, **settings})
     if spec.synthetic and request.data is not None:
         raise UsageError(f"{spec.name} generates its own data. Leave out --data.")
     data = None if spec.synthetic else data_path(request.data, spec.name)
-    task = spec.load()(spec, options, Path(spec.prepare(data)) if spec.prepare else data, request.limit)
+    return spec.load()(spec, options, Path(spec.prepare(data)) if spec.prepare else data, request.limit)
+
+
+def open_task(request: Request, spec: TaskSpec, settings: Mapping[str, Any]) -> Task:
+    task = read_task(request, spec, settings)
+    task.arrange()
     if _validates(request, task):
         task.test_on_validation()
     return task

@@ -1,5 +1,6 @@
 """Plots as PDF, PNG or SVG, each with its data in a CSV file beside it."""
 
+import textwrap
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,7 +42,7 @@ def write_plots(plots: Sequence[Plot], path: Path) -> Path:
 
 def _draw(axes: Any, plot: Plot) -> None:
     names = list(dict.fromkeys(point.series for point in plot.points))
-    axes.set_title(_text(plot.title), fontsize=9, wrap=True)
+    axes.set_title(_text(plot.title), fontsize=9)
     axes.grid(color="0.9", axis="x" if plot.kind == "intervals" else "both")
     axes.set_axisbelow(True)
     if plot.kind == "intervals":
@@ -70,4 +71,5 @@ def _errors(points: Sequence[Point]) -> list[list[float]]:
 
 
 def _text(words: str) -> str:
-    return words.replace("$", r"\$")
+    """A long name is broken, since it would leave no room for the plot."""
+    return "\n".join(textwrap.fill(line, 44) for line in words.split("\n")).replace("$", r"\$")

@@ -65,6 +65,7 @@ def measure(protocol: Protocol, entry: Entry, runs: Sequence[Run]) -> Row:
         and "development" not in protocol.identity,
         "diagnostics": {name: fmean(run.diagnostics[name] for run in runs) for name in shared_diagnostics},
         **{key: first.get(key, blank) for key, blank in (("tag", ""), ("caveat", ""), ("parts", []))},
+        "data": str(first.get("request", {}).get("data") or ""),
         "precisions": sorted({run.details["precision"] for run in runs if "precision" in run.details}),
         "machines": sorted({_machine(run.details["hardware"]) for run in runs if "hardware" in run.details}),
     }

@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -36,15 +36,17 @@ def remove_with_drafts(path: Path) -> None:
         each.unlink(missing_ok=True)
 
 
-def build_folder_once(folder: Path, fill: Callable[[Path], None]) -> Path:
+def build_folder_once(folder: Path, fill: Callable[[Path], None], is_whole: Callable[[], bool] = lambda: True) -> Path:
     """Return `folder`, first calling `fill` on an empty draft of it unless it exists."""
-    if folder.exists():
-        return folder
+    with suppress(FileNotFoundError):  # another process may be replacing it
+        if folder.exists() and is_whole():
+            return folder
     from filelock import FileLock
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
-        if not folder.exists():
+        if not (folder.exists() and is_whole()):
+            shutil.rmtree(folder, ignore_errors=True)
             draft = folder.with_name(f".{folder.name}.partial")
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()

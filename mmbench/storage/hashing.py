@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from mmbench.storage.atomic import write_atomically
+from mmbench.storage.atomic import build_folder_once, write_atomically
 from mmbench.storage.locations import cache_folder
 
 # A file this young could change again without its timestamps moving.
 _SETTLE_NS = 2_000_000_000
+_SUMS = "checksums.json"
 
 
 def digest(*parts: Any) -> str:
@@ -79,3 +80,16 @@ def _stamp(path: Path) -> list[int]:
     # ctime notices a replacement that kept the size and the modification time.
     status = path.stat()
     return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
+
+
+def build_checked_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """`build_folder_once` for files that no protocol's fingerprint covers. If one is damaged, all are made anew."""
+
+    def contents(of: Path) -> dict[str, str]:
+        return {path.name: value for path, value in file_digests(p for p in of.iterdir() if p.name != _SUMS).items()}
+
+    def fill_and_sum(draft: Path) -> None:
+        fill(draft)
+        write_atomically(draft / _SUMS, json.dumps(contents(draft)).encode())
+
+    return build_folder_once(folder, fill_and_sum, lambda: contents(folder) == read_memo(folder / _SUMS))

@@ -101,7 +101,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
                 raise ValueError(f"it holds more than {MOST_ARRAY_BYTES >> 30} GiB")
         with np.load(path, allow_pickle=False) as file:
             return {name.casefold(): np.asarray(file[name]) for name in file.files}
-    except (ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         hint = " Save ids as np.array(ids, dtype=str)." * ("pickle" in str(error))
         raise UsageError(f"Cannot read {path} as NumPy arrays: {error}.{hint}") from None
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import builders
 import mmbench
@@ -88,6 +89,13 @@ def test_only_what_changed_is_encoded_again(manifest, models, tmp_path, encoded)
     assert counts(moved) == (0, 0)
     builders.clip(moved / "c28.mp4", seed=999)
     assert counts(moved) == (1, 0)
+    folder = shutil.copytree(models["clip"], tmp_path / "model")
+    assert counts(backbone=folder) == (0, 0)
+    weights = load_file(folder / "model.safetensors")
+    save_file(
+        {name: each.flip(-1) if each.ndim else each for name, each in weights.items()}, folder / "model.safetensors"
+    )
+    assert counts(backbone=folder) == (7, 14)
 
 
 def test_all_methods_and_seeds_share_one_pass(manifest, encoded):

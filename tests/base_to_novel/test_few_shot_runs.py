@@ -59,7 +59,10 @@ def test_every_method_trains_on_one_shot_with_the_same_shots(own, models, tmp_pa
     for row in found[1:]:
         training = row["runs"][0]["training"]
         kept = safetensors.torch.load_file(tmp_path / "results.db.weights" / training["weights"])
-        assert training["steps"] == 2 and sum(each.numel() for each in kept.values()) == row["runs"][0]["parameters"]
+        learned = [
+            each for name, each in kept.items() if name not in ("__seen__", "method.average", "method.log_total")
+        ]
+        assert training["steps"] == 2 and sum(each.numel() for each in learned) == row["runs"][0]["parameters"]
         assert row["conditions"]["tuning"] == "prompts" and 0 <= row["metrics"]["hm"]["mean"] <= 100
 
 
@@ -234,7 +237,7 @@ def test_a_papers_recipe_is_a_protocol_of_its_own(tmp_path, own):
     )
     assert imagenet.task.budget.epochs == 50 and imagenet.protocol.identity["suite"] == dtd.protocol.identity["suite"]
     for methods, message in {
-        ("gapl",): "no published recipe for gapl",
+        ("linear-probe",): "no published recipe for linear-probe",
         ("coop", "maple"): "one trained method",
     }.items():
         with pytest.raises(UsageError, match=message):

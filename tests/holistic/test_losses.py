@@ -17,9 +17,9 @@ from mmbench_holistic.options import HolisticOptions
 
 def method_loss(image, text, scale, groups=None, ids=None, **options):
     """The method's own `loss`, on vectors that are not yet normalised."""
-    method = SimpleNamespace(
-        options=HolisticOptions(**options), scale=lambda x: scale * x, context=SimpleNamespace(seed=0)
-    )
+    method = SimpleNamespace(options=HolisticOptions(**options), context=SimpleNamespace(seed=0), log=lambda **_: None)
+    method.scale = lambda cosines: scale * cosines
+    method.scale.log_scale = torch.zeros(())
     present, count = torch.ones(len(image), dtype=torch.bool), len(image)
     groups = torch.arange(count)[:, None].expand(text.shape[:2]) if groups is None else groups
     image, text = (Features(normalize(each, dim=2), present) for each in (image, text))

@@ -154,3 +154,30 @@ def test_tags_in_another_encoding_do_no_harm(tmp_path):
     assert b"VideoHandler" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler").replace(b"Lavf", b"L\xe4vf"))
     assert read_frames(path, lambda times: [0])[0].size == (48, 32)
+
+
+def test_a_clip_of_one_frame_and_one_of_variable_rate(tmp_path):
+    assert_chosen_frames_are_exact(write_video(tmp_path / "still.mp4", "libx264", 1), 4)
+    with av.open(str(path := tmp_path / "phone.mp4"), "w") as container:
+        stream = container.add_stream("libx264", rate=10)
+        stream.codec_context.width = stream.codec_context.height = 32
+        for tenth in (0, 1, 2, 3, 10, 11, 20, 34):
+            frame = av.VideoFrame.from_ndarray(np.full((32, 32, 3), 7 * tenth, np.uint8), format="rgb24")
+            frame.pts = tenth
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    assert_chosen_frames_are_exact(path, 3)
+    each_second = read_frames(path, lambda times: Sampling(frame_rule="per-second").frame_indices(times, None))
+    assert [round(picture.getpixel((0, 0))[0] / 7) for picture in each_second] == [0, 10, 20, 34]
+
+
+@pytest.mark.parametrize(("rate", "channels"), [(8000, 1), (11_025, 3), (96_000, 6), (48_000, 8), (44_100, 16)])
+def test_any_rate_and_number_of_channels_give_the_same_sound(tmp_path, rate, channels):
+    path = builders.wav(tmp_path / "a.wav", builders.tone(440, 1, rate)[:, None].repeat(channels, axis=1), rate)
+    np.testing.assert_allclose(read_sound(path, 16_000)[200:15_800], builders.tone(440, 1)[200:15_800], atol=3e-3)
+
+
+def test_a_picture_past_the_limit_is_refused_before_it_is_decoded(tmp_path):
+    (tmp_path / "a.ppm").write_bytes(b"P6 20000 20000 255 ")
+    with pytest.raises(MediaError, match="exceeds limit"):
+        read_image(tmp_path / "a.ppm")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from mmbench.leaderboard.cells import Table, estimate
@@ -27,6 +28,8 @@ class Section:
         self.metric = self.first["main_metric"]
         self.id = f"t-{digest(self.first['protocol'], group.revision)[:10]}"
         self.scores = group.scores()
+        data = PurePath(self.first["data"]).name
+        self.data = "" if data == self.first["task"] else data
 
     @cached_property
     def leaders(self) -> list[tuple[str, str]]:

@@ -54,11 +54,13 @@ class PictureSet:
 def checked_contents(what: str, pictures: Sequence[Picture], decode: bool) -> dict[Path, str]:
     """The hash of each file. Any that are missing, or with `decode` broken, stop the run."""
     paths = [picture.path for picture in pictures]
-    faults = {path: "there is no such file" for path in paths if not path.is_file()}
-    if decode:
-        probes = probe_files("image", [path for path in paths if path not in faults])
-        faults |= {path: probe["fault"] for path, probe in probes.items() if "fault" in probe}
-    if faults:
+    if faults := faults_of(paths, decode):
         listing = some_of(sorted(f"{path}: {fault}" for path, fault in faults.items()), separator="\n  ")
         raise UsageError(f"{len(faults):,} of {len(paths):,} {what} images are missing or broken:\n  {listing}")
     return file_digests(paths)
+
+
+def faults_of(paths: Sequence[Path], decode: bool) -> dict[Path, str]:
+    faults = {path: "there is no such file" for path in paths if not path.is_file()}
+    probes = probe_files("image", [path for path in paths if decode and path not in faults])
+    return faults | {path: probe["fault"] for path, probe in probes.items() if "fault" in probe}

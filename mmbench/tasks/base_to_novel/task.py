@@ -15,12 +15,13 @@ from mmbench.leaderboard.records import Examples, Protocol
 from mmbench.options import Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import file_digests
+from mmbench.tasks.audit import Inventory, Specimen
 from mmbench.tasks.base_to_novel.answers import FewShotAnswers
 from mmbench.tasks.base_to_novel.catalogue import STANDARD
 from mmbench.tasks.base_to_novel.collection import Collection, by_class, shuffled
 from mmbench.tasks.base_to_novel.metrics import SOURCE
 from mmbench.tasks.base_to_novel.options import FewShotOptions
-from mmbench.tasks.base_to_novel.sets import PictureSet, checked_contents
+from mmbench.tasks.base_to_novel.sets import PictureSet, checked_contents, faults_of
 from mmbench.tasks.splits import shares_of_limit
 
 MOST_CLASSES = 30_000
@@ -33,7 +34,21 @@ class FewShotTask(Task):
     def __init__(self, spec: TaskSpec, options: FewShotOptions, data: Path | None, limit: int | None) -> None:
         super().__init__(spec, options, data, limit)
         self.data = data
-        self.source = self._checked(self.read(data))
+        self.source = self.read(data)
+
+    def inventory(self) -> Inventory:
+        splits = {}
+        for split, pictures in self.source.splits.items():
+            paths = [picture.path for picture in pictures]
+            faults, contents = faults_of(paths, decode=True), file_digests(filter(Path.is_file, paths))
+            splits[split] = [
+                Specimen(each.id, contents.get(each.path, ""), [faults[each.path]] if each.path in faults else [])
+                for each in pictures
+            ]
+        return Inventory(splits, self.source.deviations)
+
+    def arrange(self) -> None:
+        self.source, options = self._checked(self.source), self.options
         self.kind = (
             options.protocol if options.protocol != "auto" else "transfer" if options.targets else "base-to-novel"
         )
@@ -44,13 +59,13 @@ class FewShotTask(Task):
         self._keys = self.source.keys[: len(self._trained)]
         self._deviations = list(self.source.deviations)
         self._validating = self._from_retrieval = False
-        self._arrange()
+        self._choose_sets()
         halves = {"Classes": self.train.names}
         if self.kind == "base-to-novel":
             halves = {"Base classes": self.train.names, "Novel": self.tests["novel"].names}
         self.note(" ".join(f"{title}: {some_of(names, 5)}." for title, names in halves.items()))
 
-    def _arrange(self) -> None:
+    def _choose_sets(self) -> None:
         self.train, self._validation = (
             PictureSet.of(self.source, s, self._trained, self._keys) for s in ("train", "val")
         )
@@ -73,7 +88,7 @@ class FewShotTask(Task):
             super().test_on_validation()
         self.source = replace(self.source, splits={"train": train, "val": held, "test": held})
         self.kind, self._validating = "few-shot" if self.transfers else self.kind, True
-        self._arrange()
+        self._choose_sets()
 
     def answers(self) -> Answers:
         return FewShotAnswers(self)

@@ -25,7 +25,7 @@ class FusionAnswers(Answers):
         places = np.zeros(len(samples.ids), int)
         for split in np.unique(samples.splits):
             places[samples.splits == split] = np.arange((samples.splits == split).sum())
-        columns = samples.ids, samples.groups, samples.labels, places, samples.splits
+        columns = samples.ids, samples.groups, _plain(samples.labels), places, samples.splits
         return {
             split: [
                 dict(zip(names, row, strict=True))
@@ -36,7 +36,7 @@ class FusionAnswers(Answers):
 
     def write(self, path: Path, outputs: Mapping[str, np.ndarray]) -> None:
         classes = self.task.classes
-        values = outputs["values"] if classes is None else classes[outputs["logits"].argmax(axis=1)]
+        values = _plain(outputs["values"]) if classes is None else classes[outputs["logits"].argmax(axis=1)]
         files.write_lines(
             path, ({"id": name, self.field: v} for name, v in zip(self.ids, values.tolist(), strict=True))
         )
@@ -53,3 +53,8 @@ class FusionAnswers(Answers):
                 task.classes.searchsorted(labels),
             )
         return Outcome(metrics(task.about.target, found.reshape(labels.shape), labels), {})
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    """One value for each sample is written as a number, and not as a list."""
+    return values.ravel() if values.size == len(values) else values

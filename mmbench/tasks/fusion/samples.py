@@ -3,7 +3,6 @@
 import hashlib
 import importlib
 import json
-import math
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from mmbench.console import note
-from mmbench.errors import MMBenchError, UsageError
+from mmbench.errors import UsageError
 from mmbench.specs import TaskSpec
-from mmbench.storage.atomic import build_folder_once
-from mmbench.storage.hashing import digest, memoised
+from mmbench.storage.hashing import build_checked_folder, digest, memoised
 from mmbench.storage.locations import cache_folder
 from mmbench.tasks.fusion.writing import About, Writer
 
@@ -48,8 +46,6 @@ class Samples:
         """Every sample's valid steps, one after another."""
         path, dtype = self.folder / f"{list(self._formats).index(name)}.steps", np.dtype(self._formats[name][1])
         shape = (int(self._lengths[name].sum()), *self.shapes[name])
-        if path.stat().st_size != math.prod(shape) * dtype.itemsize:
-            raise MMBenchError(f"{path} is damaged. `mmbench cache clear --all` has it made again.")
         return np.asarray(np.memmap(path, dtype, "r", shape=shape))
 
 
@@ -72,7 +68,7 @@ def read_samples(spec: TaskSpec, data: Path | None, settings: Mapping[str, Any])
         writer.finish(reader.read(files, writer, **arguments))
 
     name = f"{spec.name}-v{spec.version}-{digest(record.reader, listing, arguments)[:16]}"
-    return Samples(build_folder_once(cache_folder("datasets") / name, convert), sha256)
+    return Samples(build_checked_folder(cache_folder("datasets") / name, convert), sha256)
 
 
 def _sha256(path: Path) -> str:

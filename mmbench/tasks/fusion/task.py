@@ -1,6 +1,6 @@
 """The fusion family's planning: splits, modalities, the text encoder's use and the protocol. It imports no torch."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from mmbench.leaderboard.records import Examples, Protocol
 from mmbench.options import TRAINABLE, Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import digest
+from mmbench.tasks.audit import Inventory, Specimen
 from mmbench.tasks.fusion.answers import FusionAnswers
 from mmbench.tasks.fusion.metrics import MAIN_METRIC, example_sets
 from mmbench.tasks.fusion.options import FusionTaskOptions
@@ -32,7 +33,17 @@ class FusionTask(Task):
         self.samples = self.read(data)
         self.about = self.samples.about
         self.max_steps: int | None = getattr(options, "max_steps", None)
-        division = divide(self.samples)
+
+    def inventory(self) -> Inventory:
+        samples, splits = self.samples, defaultdict(list)
+        absent = {f"without {name}": samples.lengths(name) == 0 for name in samples.modalities}
+        for row, (name, content) in enumerate(self.hashes(np.arange(len(samples.ids)))):
+            remarks = [remark for remark, flags in absent.items() if flags[row]]
+            splits[str(samples.splits[row])].append(Specimen(name, content, remarks=remarks))
+        return Inventory(splits, self.about.deviations)
+
+    def arrange(self) -> None:
+        division, options, limit = divide(self.samples), self.options, self.limit
         self._made, self._counts = division.made, [len(division.rows[split]) for split in SPLITS]
         self.rows = division.rows | {"test": division.rows["test"][:limit]}
         for name in options.modalities or ():

@@ -34,18 +34,37 @@ def checked(split: str, scenes: Sequence[Scene], skip: bool, note: Callable[[str
 
 def sound_scenes(what: str, scenes: Sequence[Scene]) -> tuple[list[Scene], list[str]]:
     """Those that can be used, with their true sizes, and what is wrong with the rest."""
+    sizes = _sizes(scenes)
+    kept = [
+        replace(scene, size=size)
+        for scene, size in zip(scenes, sizes, strict=True)
+        if not isinstance(size, str) and scene.expressions
+    ]
+    faults = [
+        f"{scene.file}: {fault}" for scene, own in zip(scenes, faults_of(scenes, sizes), strict=True) for fault in own
+    ]
+    _check_units(what, [(box, scene.size) for scene in kept if scene.size for box in scene.objects])
+    return kept, list(dict.fromkeys(faults))
+
+
+def faults_of(scenes: Sequence[Scene], sizes: Sequence[tuple[int, int] | str] = ()) -> list[list[str]]:
+    pairs = zip(scenes, sizes or _sizes(scenes), strict=True)
+    return [[*scene.faults, *([size] if isinstance(size, str) else [])] for scene, size in pairs]
+
+
+def _sizes(scenes: Sequence[Scene]) -> list[tuple[int, int] | str]:
+    """Each picture's, or why it cannot be used."""
     probes = probe_files("image", [scene.path for scene in scenes if scene.path])
-    kept, faults = [], [f"{scene.file}: {fault}" for scene in scenes for fault in scene.faults]
+    sizes: list[tuple[int, int] | str] = []
     for scene in scenes:
         probe = probes[scene.path] if scene.path else None
         if probe is None or "fault" in probe:
-            faults.append(f"{scene.file}: {probe['fault'] if probe else 'there is no such picture'}")
+            sizes.append(probe["fault"] if probe else "there is no such picture")
         elif (size := (probe["size"][0], probe["size"][1])) != (scene.size or size):
-            faults.append("{}: it is {}x{}, but its boxes are for {}x{}".format(scene.file, *size, *scene.size or ()))
-        elif scene.expressions:
-            kept.append(replace(scene, size=size))
-    _check_units(what, [(box, scene.size) for scene in kept if scene.size for box in scene.objects])
-    return kept, list(dict.fromkeys(faults))
+            sizes.append("it is {}x{}, but its boxes are for {}x{}".format(*size, *scene.size or ()))
+        else:
+            sizes.append(size)
+    return sizes
 
 
 def _check_units(what: str, boxes: Sequence[tuple[Sequence[float], tuple[int, int]]]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmbench.backbones.encoding import CELLS, DETECTIONS, SEQUENCE, in_small_batches
+from mmbench.backbones.encoding import CELLS, DETECTIONS, SEQUENCE, through
 from mmbench.backbones.features import Features
 from mmbench.backbones.frozen import FrozenEncoder
 from mmbench.backbones.resolve import Backbone
@@ -97,7 +97,7 @@ class Encoders:
         tower, device = self._picture_tower, self.runtime.device
         pixels = tower.collate(decoded or self.decode(pictures)).to(device)
         with self.runtime.autocast(), torch.set_grad_enabled(bool(self.towers) and torch.is_grad_enabled()):
-            return [each.float() for each in in_small_batches(tower.maps, tower.batch_size(device), pixels)]
+            return [each.float() for each in through(tower, tower.maps, pixels)]
 
     def crops(self, crops: Sequence[Source]) -> Tensor:
         return self._cached(self.frozen.main, "image", crops, 0).pooled

@@ -14,9 +14,10 @@ from mmbench.options import Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import among, digest, marks_of
 from mmbench.storage.locations import data_path
+from mmbench.tasks.audit import Inventory, Specimen
 from mmbench.tasks.grounding.answers import GroundingAnswers
 from mmbench.tasks.grounding.catalogue import DATASETS
-from mmbench.tasks.grounding.checks import checked, with_digests
+from mmbench.tasks.grounding.checks import checked, faults_of, with_digests
 from mmbench.tasks.grounding.layouts import read_dataset, read_own
 from mmbench.tasks.grounding.options import GroundingOptions
 from mmbench.tasks.grounding.scenes import Annotated, Scene, examples, fingerprint, merged
@@ -30,7 +31,21 @@ class GroundingTask(Task):
     def __init__(self, spec: TaskSpec, options: GroundingOptions, data: Path | None, limit: int | None) -> None:
         super().__init__(spec, options, data, limit)
         self.data, self.deviations, self.setting = data, list[str](), {"candidates": options.candidates}
-        found = self.read(data)
+        self._annotated = self.read(data)
+
+    def inventory(self) -> Inventory:
+        splits = {}
+        for split, scenes in self._annotated.splits.items():
+            scenes = with_digests(_with_content(scenes))
+            faults = faults_of(scenes)
+            splits[split] = [Specimen(each.id, each.digest, own) for each, own in zip(scenes, faults, strict=True)]
+        # Published test splits share pictures, with other objects in them. Only training must keep apart.
+        tested = {each.id: each for split, own in splits.items() if split != "train" for each in own}
+        counts = {split: len(own) for split, own in splits.items()}
+        return Inventory({"train": splits.get("train", []), "test": [*tested.values()]}, self.deviations, counts)
+
+    def arrange(self) -> None:
+        found, options = self._annotated, self.options
         self._all_objects = found.all_objects
         self.scenes = {split: _with_content(own) for split, own in found.splits.items()}
         self.tests = sorted((s for s in self.scenes if s != "train" and self.scenes[s]), key=_reporting_order)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mmbench.backbones.columns import Column
-from mmbench.backbones.encoding import TRUNK, in_small_batches
+from mmbench.backbones.encoding import TRUNK, through
 from mmbench.backbones.features import Features
 from mmbench.backbones.tops import ClassTokenTop, Top
 from mmbench.media.sources import Source
@@ -63,7 +63,7 @@ class Embedder(nn.Module):
         if not isinstance(self._top, ClassTokenTop):
             return run(trunk if torch.is_autocast_enabled(trunk.device.type) else trunk.float())
         with self.runtime.autocast():  # this is most of a tower's work, and is done as the tower would do it
-            return in_small_batches(run, self.inputs.tower(self.modalities[0]).batch_size(trunk.device), trunk)
+            return through(self.inputs.tower(self.modalities[0]), run, trunk)
 
     def texts(self, split: str, embedded: bool = True) -> Features:
         """A whole split's, as the method embeds them or else as the tower pools them."""

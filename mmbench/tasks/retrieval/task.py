@@ -17,6 +17,7 @@ from mmbench.media.sources import TOWER_OF, Kind
 from mmbench.options import Needs, Tuning
 from mmbench.specs import TaskSpec
 from mmbench.storage.hashing import among, digest, marks_of
+from mmbench.tasks.audit import Inventory, Specimen
 from mmbench.tasks.captions import numbered
 from mmbench.tasks.retrieval.answers import RetrievalAnswers
 from mmbench.tasks.retrieval.corpus import Corpus, Item, Split
@@ -35,7 +36,27 @@ class RetrievalTask(Task):
         self.corpus = self.read(data)
         self.kinds = self.corpus.kinds
         self.splits: dict[str, Split] = {}  # those that runs will read; `protocol` fills it
-        self._partition = Partition(self.corpus, options, limit, self.note)
+
+    def inventory(self) -> Inventory:
+        splits, target = {}, next(iter(self.kinds))
+        for split, items in self.corpus.splits.items():
+            splits[split] = [
+                Specimen(
+                    item.id,
+                    item.sources[target].content if target in item.sources else "",
+                    [f"{name}: {fault}" for name, fault in seen.faults.items()],
+                    ["without sound"]
+                    * (self.kinds.get("audio") == "audio" and "audio" not in {*seen.sources, *seen.faults}),
+                )
+                for item, seen in zip(with_digests(items), inspected(items, self.kinds), strict=True)
+            ]
+        test, sizes = self.corpus.splits["test"], {split: len(own) for split, own in splits.items()}
+        counts = {"training items": sum(sizes.values()) - len(test), "classes": len(self.corpus.classes)}
+        queries = sum(len(item.captions) for item in test)
+        return Inventory(splits, deviations(self.spec.record, test, queries, counts) if self.spec.record else [])
+
+    def arrange(self) -> None:
+        self._partition = Partition(self.corpus, self.options, self.limit, self.note)
         self._items, self.stream = self._partition.items, self._partition.stream
         self.offered: dict[str, list[Item]] = {}  # every split with its files' hashes; `protocol` fills it
         self._validating = False
