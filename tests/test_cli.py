@@ -2,9 +2,11 @@ import json
 import os
 
 import pytest
+from click.testing import CliRunner
 
 import builders
 import mmbench
+from mmbench.cli import main
 
 DEMO = (
     "--task demo-retrieval --set task.train_items=8 --set task.val_items=4 --set task.test_items=12 --set task.epochs=1"
@@ -108,3 +110,17 @@ def test_clearing_the_cache_keeps_results_and_other_files(cli, rows, tmp_path):
 def test_every_public_name_resolves():
     assert all(getattr(mmbench, name) is not None for name in dir(mmbench))
     assert not hasattr(mmbench, "absent")
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("comp", ["compare"]), ("eval --task demo-f", ["demo-fusion"]), ("ablate --method gram:c", ["gram:cosine"])],
+)
+def test_the_shell_completes_commands_and_names(typed, offered):
+    asked = {
+        "_MMBENCH_COMPLETE": "bash_complete",
+        "COMP_WORDS": f"mmbench {typed}",
+        "COMP_CWORD": str(len(typed.split())),
+    }
+    result = CliRunner().invoke(main, env=asked, prog_name="mmbench")
+    assert result.stdout.split() == [f"plain,{each}" for each in offered]

@@ -33,22 +33,26 @@ def test_a_broken_plugin_is_reported_and_the_others_work():
 def test_the_manuals_plugin_works_and_changed_code_gets_a_new_entry(manifest, tmp_path):
     page = (Path(__file__).parents[1] / "docs/plugins.md").read_text()
     files = re.findall(r"```python\n# (\S+\.py)\n(.*?)```", page, re.DOTALL)
-    assert len(files) == 2
+    assert len(files) == 4
     site = tmp_path / "site"
     (info := site / "mine-1.0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[mmbench]\nmine = mmbench_mine\nbroken = absent_module\n")
+    (info / "entry_points.txt").write_text(
+        "[mmbench]\nmine = mmbench_mine\nextra = mmbench_extra\nbroken = absent_module\n"
+    )
     for name, code in files:
         (site / name).parent.mkdir(exist_ok=True)
         (site / name).write_text(code)
 
     def run():
-        command = "eval --method mine:cold --task retrieval --backbone tiny --seeds 0 --set task.epochs=2 --json --data"
-        result = builders.mmbench_process(*command.split(), manifest, env=os.environ | {"PYTHONPATH": str(site)})
+        command = "eval --method mine:cold --task my-clips --backbone bytes --seeds 0 --set task.epochs=2 --json"
+        command += " --set task.modalities=subtitle --data"
+        result = builders.mmbench_process(*command.split(), manifest.parent, env=os.environ | {"PYTHONPATH": str(site)})
         assert result.returncode == 0 and "Plugin 'broken' is broken" in result.stderr, result.stderr
         return json.loads(result.stdout)[0]
 
     first = run()
     assert first["options"]["temperature"] == 0.02 and run() == first
+    assert (first["task"], first["conditions"]["backbone"]) == ("my-clips", "bytes")
     (site / files[1][0]).write_text(files[1][1] + "\n# edited\n")
     assert run()["entry"] != first["entry"]

@@ -27,10 +27,14 @@ gap, volume  retrieval recall against the modality gap, and against the volume o
 @query_options
 @click.option("--metric", metavar="NAME", help="Default: the task's main metric.")
 def command(kind: str, output: Path, query: Query, db: str | None, metric: str | None) -> None:
-    """Draw stored results into OUTPUT (.pdf, .png or .svg), and write the plotted data to OUTPUT.csv."""
+    """Draw stored results into OUTPUT (.pdf, .png or .svg), and write the plotted data to OUTPUT.csv.
+
+    Partial and development runs are left out, unless there are no others.
+    """
+    rows = query.rows(Store.if_there(database_path(db)))
     plots = [
         replace(plot, title=f"{group.title}\n{plot.title}")
-        for group in groups(query.rows(Store.if_there(database_path(db))))
+        for group in groups([row for row in rows if not row["partial"]] or rows)
         for plot in plots_of(kind, group.labelled, metric or group.rows[0]["main_metric"])
     ]
     if not plots:

@@ -11,11 +11,13 @@ from mmbench.cli.shared import (
     db_option,
     debug_option,
     json_option,
+    names_of,
     seeds_of,
     split_option,
     with_options,
 )
 from mmbench.console import is_main_process, launched_processes
+from mmbench.specs import BackboneSpec, MethodSpec
 
 if TYPE_CHECKING:
     from mmbench.engine.request import Request
@@ -39,9 +41,20 @@ def request_options(command: Command) -> Command:
     """The options that name a result."""
     return with_options(
         command,
-        click.option("--method", "methods", multiple=True, help="A method, method:arm, tag or id. May be repeated."),
+        click.option(
+            "--method",
+            "methods",
+            multiple=True,
+            shell_complete=names_of(MethodSpec),
+            help="A method, method:arm, tag or id. May be repeated.",
+        ),
         partial(data_options, task_required=False),
-        click.option("--backbone", metavar="ID", help="A name, hub id or folder. Default: the task's own."),
+        click.option(
+            "--backbone",
+            metavar="ID",
+            shell_complete=names_of(BackboneSpec),
+            help="A name, hub id or folder. Default: the task's own.",
+        ),
         click.option("--options", metavar="FILE", help="A TOML file of options. The command line comes before it."),
         click.option(
             "--recipe", type=click.Choice(["paper"]), help="The method's published encoders, budget and options."

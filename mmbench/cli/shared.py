@@ -8,7 +8,9 @@ from typing import Any
 
 import click
 
+from mmbench import registry
 from mmbench.options import setting
+from mmbench.specs import MethodSpec, Spec, TaskSpec
 
 Command = Callable[..., None]
 
@@ -31,6 +33,17 @@ def _settings_of(ctx: click.Context, parameter: click.Parameter, pairs: Sequence
             raise click.BadParameter(f"{pair!r} has no value. Write it as task.frames=2.")
         settings[key.strip()] = setting(value)
     return settings
+
+
+def names_of(kind: type[Spec]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """For the shell's completion. A method's arms are among its names."""
+
+    def complete(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+        specs = registry.installed().all(kind)
+        names = {f"{spec.name}:{arm.name}" for spec in specs for arm in getattr(spec, "arms", ())}
+        return sorted(name for name in names | {spec.name for spec in specs} if name.startswith(start))
+
+    return complete
 
 
 def _note_debugging(ctx: click.Context, parameter: click.Parameter, given: bool) -> None:
@@ -64,7 +77,9 @@ def data_options(command: Command, task_required: bool = True) -> Command:
     """The options that decide a protocol."""
     return with_options(
         command,
-        click.option("--task", required=task_required, help="See `mmbench list tasks`."),
+        click.option(
+            "--task", required=task_required, shell_complete=names_of(TaskSpec), help="See `mmbench list tasks`."
+        ),
         click.option("--data", metavar="PATH", help="The dataset. Default: $MMBENCH_DATA/TASK, else the hub."),
         settings_option,
         click.option("--limit", type=int, metavar="N", help="Keep N test items, and mark the result partial."),
@@ -88,10 +103,22 @@ def query_options(command: Command) -> Command:
     several = functools.partial(click.option, multiple=True)
     return with_options(
         with_query,
-        several("--task", "tasks", metavar="NAME", help="Only these tasks. Every filter may be repeated."),
+        several(
+            "--task",
+            "tasks",
+            metavar="NAME",
+            shell_complete=names_of(TaskSpec),
+            help="Only these tasks. Every filter may be repeated.",
+        ),
         several("--family", "families", metavar="NAME", help="Only these families."),
         several("--protocol", "protocols", metavar="KEY", help="Only protocols whose keys start so."),
-        several("--method", "methods", metavar="NAME", help="Only these methods; 'gram*' takes its arms too."),
+        several(
+            "--method",
+            "methods",
+            metavar="NAME",
+            shell_complete=names_of(MethodSpec),
+            help="Only these methods; 'gram*' takes its arms too.",
+        ),
         several("--backbone", "backbones", metavar="TEXT", help="Only backbones whose names hold this."),
         several("--tuning", "tunings", metavar="MODE", help="Only these tuning modes."),
         click.option("--only", type=click.Choice(["standard", "real", "synthetic"]), help="Only this kind of data."),

@@ -166,6 +166,8 @@ def _select(choice: Choice, candidates: Sequence[Kept], wanted: Wanted) -> Train
         raise UsageError(f"The checkpoint has no {choice.name} that was trained with {settings}.")
     origins = {key: next(iter(seeds.values())).origin for key, seeds in groups.items()}
     plain = {key: origin for key, origin in origins.items() if set(origin.changed) <= set(training)} or origins
+    # Otherwise a fine-tuning would make the name that it started from ambiguous.
+    plain = {key: origin for key, origin in plain.items() if not origin.lineage} or plain
     newest = {_described(origin): key for key, origin in plain.items()}
     if len(newest) > 1:
         listing = some_of(newest, separator="\n  ")

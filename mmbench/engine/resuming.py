@@ -48,7 +48,10 @@ class Saves:
         generators = runtime.unshare([_generators(runtime.device)])
         if runtime.is_main:
             with replacing(self.path) as file:
-                torch.save(state | {"generators": generators, "precision": runtime.precision}, file)
+                try:
+                    torch.save(state | {"generators": generators, "precision": runtime.precision}, file)
+                except RuntimeError as error:  # torch hides a full disk, or Ctrl-C, behind a check of its own
+                    raise error.__context__ or error from None
         # A large model or a slow disk stretches the interval, so that saving takes a twentieth of the time at most.
         self._due = time.monotonic() + (self._seconds and max(self._seconds, 20 * (time.monotonic() - started)))
 

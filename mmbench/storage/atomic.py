@@ -21,6 +21,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        error.filename = error.filename or (error.errno and str(path))  # "No space left on device" does not say where
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

@@ -46,6 +46,7 @@ class Sweep:
                     self._snapshot()
                 if cluster:
                     slurm.submit(running, cluster, slurm.submit(encoding, cluster, []))
+                if cluster and (running or own):
                     note(f"Submitted {len(encoding + running):,} jobs; {len(own):,} were already with Slurm.")
                 if not (running or own) or (cluster and not wait):
                     break
@@ -73,7 +74,7 @@ class Sweep:
         for number, unit in enumerate(units, 1):
             self._ingest()
             state = status_of(unit, {}, False)
-            cause = "" if state["state"] == "done" else f". {state['error']} Log: {unit.log}"
+            cause = "" if state["state"] == "done" else f". {state['error']} Log: {unit.log}".replace("  ", " ")
             self._report(f"[{number}/{count}] {state['label']}: {state['state']}{cause}")
 
     def _ingest(self) -> None:

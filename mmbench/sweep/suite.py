@@ -50,7 +50,7 @@ class Cluster(Options):
     nodes: int = Field(1, ge=1)
     cpus: int = Field(4, ge=1, description="for each process")
     memory: str | None = None
-    time: int = Field(240, ge=1, description="minutes")
+    time: int = Field(240, ge=3, description="minutes; Slurm may warn a job 90 s before its limit")
     concurrency: int = Field(16, ge=1)
     requeues: int = Field(20, ge=0, description="how often a job goes on after its time limit")
     setup: list[str] = Field(default_factory=list, description="shell lines before each job")

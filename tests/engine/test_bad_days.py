@@ -125,4 +125,5 @@ def test_half_precision_creates_no_ties(precision, tmp_path):
     (row,) = mmbench.evaluate("zero-shot", "demo-captions", settings=settings, predictions=tmp_path / "p")
     scores = np.load(next((tmp_path / "p").iterdir()))["scores"]
     rounded = torch.from_numpy(scores).bfloat16().float().numpy()
-    assert row["diagnostics"]["t2i_ties"] == 0 and len(np.unique(rounded[0])) < len(np.unique(scores[0])) == 40
+    assert row["diagnostics"]["t2i_ties"] == 0 and all(len(np.unique(line)) == 40 for line in scores)
+    assert any(len(np.unique(line)) < 40 for line in rounded)  # so scores in half precision would have tied

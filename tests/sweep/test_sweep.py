@@ -52,26 +52,27 @@ def test_workers_share_one_encoding_a_failure_stops_nothing_and_a_second_sweep_d
         set = {{ task.epochs = 2, task.frames = 1, method.tuning = "heads" }}
         [[jobs]]
         methods = ["gram", "gram:height"]
-        vary.method.lr = [0.01, 1e30]
+        vary.method.weight_decay = [0.01, 1e300]
         [[jobs]]
         methods = "no-such-method"
     """)
     command = "sweep", path, "--data", manifest.parent
-    assert "method.lr=0.01: 0 of 4 runs stored" in cli(*command, "--dry-run", code=1).stdout and not mmbench.results()
+    assert "decay=0.01: 0 of 4 runs stored" in cli(*command, "--dry-run", code=1).stdout and not mmbench.results()
     text = cli(*command, "--workers 2", code=1).stdout
     assert all(
-        each in text for each in ("lr=0.01: 4 of 4 runs", "lr=1e+30: 0 of 4 runs", "not finite", "Unknown method")
+        each in text
+        for each in ("decay=0.01: 4 of 4 runs", "decay=1e+300: 0 of 4 runs", "NaN scores", "Unknown method")
     )
     jobs = statuses(rows)
     assert sorted(each["state"] for each in jobs.values()) == ["done"] * 3 + ["failed"] * 2
     assert [label for label, each in jobs.items() if "Encoding" in Path(each["log"]).read_text()] == [
         "features of retrieval"
     ]
-    settings = {"task.epochs": 2, "task.frames": 1, "method.tuning": "heads", "method.lr": 0.01}
+    settings = {"task.epochs": 2, "task.frames": 1, "method.tuning": "heads"}
     arguments = {"data": manifest, "backbone": "tiny", "seeds": [0, 1], "settings": settings}
     swept, direct = (mmbench.evaluate("gram", "retrieval", **arguments, force=force)[0] for force in (False, True))
     assert quick.values(swept) == quick.values(direct)
-    path.write_text(path.read_text().replace(", 1e30", "").partition('[[jobs]]\n        methods = "no')[0])
+    path.write_text(path.read_text().replace(", 1e300", "").partition('[[jobs]]\n        methods = "no')[0])
     assert cli(*command).stdout.count("\n") == 1  # no job ran
 
 
