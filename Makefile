@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test bench
+.PHONY: setup demo test leaderboard bench
 
 setup: $(VENV)/.installed
 
@@ -24,7 +24,10 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist worksteal
+
+leaderboard: setup
+	$(BIN)/python ci/build_leaderboard.py --output site
 
 # Only clip_benchmark's metrics and MMSA's MulT are used, and those need none of their other dependencies.
 bench: setup

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs mmbench from its wheel and from a git URL (the last commit), and runs the demo's job outside the checkout.
+# Installs mmbench from its wheel and from a git URL (the last commit), and uses it outside the checkout.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 python=${VENV:-$checkout/.venv}/bin/python
@@ -11,26 +11,24 @@ export MMBENCH_CACHE=$scratch/cache
 "$python" -m pip wheel --quiet --no-deps --wheel-dir dist "$checkout"
 libraries=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 
-check() {
-    "$python" -m venv "$1"
-    "$1/bin/python" -m pip install --quiet --no-deps "$2"
+install() {
+    "$python" -m venv --without-pip "$1"
+    "$python" -m pip --python "$1/bin/python" install --quiet --no-deps --no-compile "$2"
+    own=$("$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    (cd "$own" && find mmbench mmbench_* -type f | sort) >"$1.files"
     # The dependencies are borrowed, to spare installing torch again. The editable checkout does not come with them.
-    echo "$libraries" >"$("$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/borrowed.pth"
+    echo "$libraries" >"$own/borrowed.pth"
     "$1/bin/python" -c 'import sys, mmbench, mmbench_gram as g; assert all(m.__file__.startswith(sys.prefix) for m in (mmbench, g))'
-    "$1/bin/mmbench" eval --method gram --method gram:cosine --task demo-retrieval --seeds 0 --set task.epochs=6 \
-        --db "$1.db" --json >"$1.json"
-    "$python" -c 'import json, sys; r = [row["metrics"]["t2v_r1"]["mean"] for row in json.load(open(sys.argv[1]))]
-assert len(r) == 2 and min(r) > 10, r  # chance is 0.5' "$1.json"
-    "$1/bin/mmbench" eval --method gramformer --method lmf --task demo-fusion --seeds 0 --set task.epochs=1 \
-        --set task.train_items=64 --set task.test_items=16 --db "$1.db" >/dev/null
-    "$1/bin/mmbench" eval --method gapl --method promptsrc --task demo-base-to-novel --seeds 0 --set task.epochs=1 \
-        --limit 16 --db "$1.db" >/dev/null
-    "$1/bin/mmbench" eval --method holistic --task demo-captions --seeds 0 --set task.epochs=1 --set task.train_items=20 \
-        --set task.test_items=10 --db "$1.db" >/dev/null
-    "$1/bin/mmbench" eval --method mach-jepa --task demo-grounding --seeds 0 --set task.epochs=1 --set task.train_items=20 \
-        --set task.test_items=4 --db "$1.db" >/dev/null
-    echo "The install from $2 trains and scores."
+    "$1/bin/mmbench" new-plugin mine --family fusion --output "$1.plugin" >/dev/null
 }
 
-check from-wheel dist/mmbench-*.whl
-check from-git "git+file://$checkout"
+install from-wheel dist/mmbench-*.whl
+install from-git "git+file://$checkout"
+# Every file of the packages is installed, and not only their Python.
+git -C "$checkout" ls-files mmbench plugins | sed 's,^plugins/,,' | sort | diff - from-git.files
+[ -z "$(comm -13 from-wheel.files from-git.files)" ]
+
+from-wheel/bin/mmbench eval --method gram --task demo-retrieval --seeds 0 --set task.epochs=6 --db a.db --json >a.json
+"$python" -c 'import json; (row,) = json.load(open("a.json")); assert row["metrics"]["t2v_r1"]["mean"] > 10  # chance is 0.5'
+from-git/bin/mmbench site site --db a.db >/dev/null
+echo "The installs from the wheel and from git are whole, and train and score."

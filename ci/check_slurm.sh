@@ -80,12 +80,12 @@ mmbench sweep status | tee status.txt
 mmbench sweep cancelled.toml
 grep -h "going on from step" swept.db.sweep/*/log.txt
 
-suite '[0]' 300 >requeued.toml
+suite '[0]' 250 >requeued.toml
 mmbench sweep requeued.toml --no-wait
 until_true 'ls swept.db.weights/*.resume >/dev/null 2>&1'
 job=$(squeue --noheader --format=%i)
 scontrol update "JobId=$job" TimeLimit=1 # a minute after it began
-until_true 'grep -q "Requeued job" swept.db.sweep/slurm/*.out'
+until_true 'grep -q "Requeued job" swept.db.sweep/*/log.txt'
 scontrol update "JobId=$job" TimeLimit=30
 mmbench sweep requeued.toml
 [ "$(cat swept.db.sweep/*/log.txt | grep -c "going on from step")" = 2 ]

@@ -65,6 +65,8 @@ def complete(plan: Plan) -> list[Row]:
         # A run that is repeated only for its predictions leaves the stored one as it is.
         if plan.request.force or run.seed not in plan.done(job):
             plan.store.add(plan.protocol, job.entry, run)
+        elif plan.request.predictions and not any(map(run.scores_as, plan.store.runs(job.entry))):
+            note(f"These predictions of {job.entry.method} do not score as its stored run does. --force replaces that.")
 
     for message in plan.notes:
         note(message)

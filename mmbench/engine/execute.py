@@ -147,8 +147,7 @@ class Runner:
     def _trained(self, job: Job, seed: int) -> tuple[Trial, dict[str, Any]]:
         """A trial with selected weights: those of an earlier run that trained alike, or new ones."""
         path = self._weights_path(job, seed)
-        reusable = job.spec.test_time and (not self.plan.request.force or path.name in self._trained_now)
-        kept = self.runtime.from_main(weights.load(path) if reusable and self.runtime.is_main else None)
+        kept = self.runtime.from_main(self._kept_weights(job, seed, path) if self.runtime.is_main else None)
         if kept is None:
             trial = self.prepared(job, job.training_options, seed)
             record = self._train(trial, job, seed, path)
@@ -160,6 +159,12 @@ class Runner:
         trial = self.built(job, job.options, seed)
         weights.restore(trial.model, trial.towers, kept[0])
         return trial, kept[1]
+
+    def _kept_weights(self, job: Job, seed: int, path: Path) -> tuple[weights.State, dict[str, Any]] | None:
+        """They serve the arms that differ only in the test, and a stored run that is repeated for its predictions."""
+        if self.plan.request.force and path.name not in self._trained_now:
+            return None
+        return weights.load(path) if job.spec.test_time or seed in self.plan.done(job) else None
 
     def _train(self, trial: Trial, job: Job, seed: int, path: Path) -> dict[str, Any]:
         plan, runtime, saves = self.plan, self.runtime, self.saves(job, seed)
@@ -178,6 +183,7 @@ class Runner:
             except Diverged as error:
                 at, last_good = training.position, path.with_suffix(".last-good.safetensors")
                 self._keep(last_good, at.last_good, {}, trial, job, seed)
+                runtime.accelerator.wait_for_everyone()  # the first process to fail has the others killed
                 where = f"The weights after epoch {len(at.loss)} are in {last_good}, and the log is {log_path}."
                 raise Diverged(f"{error}\n{where}") from None
         return record | {"peak_memory_bytes": memory.peaks, "weights": path.name, "log": log_path.name}

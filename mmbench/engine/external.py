@@ -59,9 +59,8 @@ def score(
     revisions = {each.conditions["backbone"]: each.conditions["revision"] for each in earlier}
     revision = revisions.get(backbone or "", backbone and f"{EXTERNAL}-{digest(backbone)[:8]}")
     conditions = Conditions(backbone or "", revision or "", {}, "", EXTERNAL, [], {}, 0).as_dict()  # type: ignore[arg-type]
-    entry = Entry(
-        protocol.key, name.strip(), conditions, {}, {}, f"{EXTERNAL}-{digest(sums)}", ENGINE_VERSION, deterministic
-    )
+    options, source = {"deterministic": deterministic}, f"{EXTERNAL}-{digest(sums)}"
+    entry = Entry(protocol.key, name.strip(), conditions, options, {}, source, ENGINE_VERSION, deterministic)
     entry = _joined(entry, earlier, sums, store)
     stored = store.seeds(entry)
     if new := [run for run in runs if run.seed not in stored]:

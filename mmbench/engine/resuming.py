@@ -17,22 +17,6 @@ from mmbench.storage.atomic import remove_with_drafts, replacing
 _STEPS_BETWEEN_VOTES = 16  # several processes must agree on the time, and asking is not free
 
 
-class OwnGenerators:
-    """Those that a model's modules hold as attributes, which its own `state_dict` leaves out."""
-
-    def __init__(self, model: torch.nn.Module) -> None:
-        self._found = [
-            each for module in model.modules() for each in vars(module).values() if isinstance(each, torch.Generator)
-        ]
-
-    def state_dict(self) -> list[torch.Tensor]:
-        return [each.get_state() for each in self._found]
-
-    def load_state_dict(self, states: list[torch.Tensor]) -> None:
-        for each, state in zip(self._found, states, strict=True):
-            each.set_state(state)
-
-
 class Saves:
     def __init__(self, path: Path, runtime: Runtime, seconds: float) -> None:
         self.path, self._runtime, self._seconds = path, runtime, seconds

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mmbench.console import launched_processes
 from mmbench.errors import MMBenchError, some_of
 
 # Values stay on the device for this long, so that a GPU does not wait for the host at each step.
 _HOLD_SECONDS = 1.0
+_HOLD_STEPS = 8  # several processes count steps, so that all notice a diverged loss together
 
 
 class Diverged(MMBenchError):
@@ -46,7 +48,12 @@ class RunLog:
     def step(self, line: dict[str, Any], ids: Sequence[str]) -> None:
         self._held.append(_Step(line, ids))
         waiting_is_free = line["loss"].device.type == "cpu"
-        if time.perf_counter() - self._read_at > _HOLD_SECONDS or (waiting_is_free and not math.isfinite(line["loss"])):
+        due = (
+            len(self._held) >= _HOLD_STEPS
+            if launched_processes() > 1
+            else time.perf_counter() - self._read_at > _HOLD_SECONDS
+        )
+        if due or (waiting_is_free and not math.isfinite(line["loss"])):
             self.flush()
 
     def flush(self) -> None:
@@ -77,7 +84,7 @@ class RunLog:
             return
         finite = [{k: v if v is not None and math.isfinite(v) else None for k, v in line.items()} for line in lines]
         with self.path.open("a", encoding="utf-8") as file:
-            file.writelines(f"{json.dumps(line)}\n" for line in finite)
+            file.writelines(f"{json.dumps({'step': line['step']} | line)}\n" for line in finite)
         for tracker in self._trackers:
             for line in finite:
                 tracker.log({k: v for k, v in line.items() if k != "step" and v is not None}, step=line["step"])

@@ -15,9 +15,10 @@ from torch import Tensor
 from mmbench.console import note, progress
 from mmbench.engine import weights
 from mmbench.engine.interfaces import Batch, Budget, Trial
+from mmbench.engine.loose_state import LooseState
 from mmbench.engine.method import TowerParameters
 from mmbench.engine.provenance import Activations
-from mmbench.engine.resuming import OwnGenerators, Saves
+from mmbench.engine.resuming import Saves
 from mmbench.engine.run_log import Diverged, RunLog
 from mmbench.errors import MMBenchError, UsageError
 from mmbench.runtime import Runtime
@@ -31,9 +32,8 @@ class Position:
 
     best: weights.State
     last_good: weights.State  # as the last whole epoch left them
-    validation: list[
-        float | None
-    ]  # from epoch 0, the untrained model, which competes too: training must earn its place
+    # From epoch 0: the untrained model competes too, since training must earn its place.
+    validation: list[float | None]
     loss: list[float] = field(default_factory=list)
     epoch_seconds: list[float] = field(default_factory=list)
     selected_epoch: int = 0
@@ -57,7 +57,7 @@ class Training:
         if trial.method.defines("fit"):
             self.log.begin_at(0)
             trial.fit()
-            self.log.event({"step": 0, "epoch": 0, **trial.method.take_logged()})
+            self.log.event(trial.method.take_logged() | {"step": 0, "epoch": 0})
             return {"seconds": time.perf_counter() - started}
         self._begin(label)
         at, earlier = self.position, sum(self.position.epoch_seconds) + self.position.seconds
@@ -90,7 +90,7 @@ class Training:
             "optimizer": self._optimizer,
             "schedule": self._schedule,
             "scaler": self._scaler,
-            "own_generators": OwnGenerators(trial.model),
+            "loose": LooseState(trial.method, runtime.device),
         }
         self._model = runtime.accelerator.prepare_model(trial.model)
         if saved := self.saves and self.saves.load():
@@ -118,7 +118,7 @@ class Training:
         self._model.train()
         at.total, started = at.total.to(self.runtime.device), time.perf_counter() - at.seconds
         for ids, parts in self.runtime.read_ahead(self._load, batches):
-            self.log.step({"step": at.steps + 1, "epoch": epoch} | self._step(parts), ids)
+            self.log.step(self._step(parts) | {"step": at.steps + 1, "epoch": epoch}, ids)
             at.steps, at.seconds = at.steps + 1, time.perf_counter() - started
             self._advance(1)
             self._save_if_due(at.steps)
@@ -135,7 +135,7 @@ class Training:
             at.selected_epoch, at.best = epoch, at.last_good
         at.epoch_seconds.append(time.perf_counter() - started)
         at.total, at.seconds = torch.zeros(()), 0
-        self.log.event({"step": at.steps, "epoch": epoch, "validation": score, **trial.method.take_logged()})
+        self.log.event(trial.method.take_logged() | {"step": at.steps, "epoch": epoch, "validation": score})
         self._save_if_due()
 
     def _load(self, batch: Batch) -> tuple[Sequence[str], list[Part]]:

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from mmbench.errors import UsageError, some_of
 from mmbench.leaderboard.board import Board
 from mmbench.leaderboard.formats import as_json
 from mmbench.leaderboard.query import Query
-from mmbench.leaderboard.records import Entry, Protocol, Run, slug
+from mmbench.leaderboard.records import Entry, Protocol, slug
 from mmbench.leaderboard.result_files import Result, encode, read_result
 from mmbench.leaderboard.site import page
 from mmbench.leaderboard.store import Store
@@ -78,7 +76,7 @@ def import_results(paths: Sequence[Path], open_store: Callable[[], Store], on_co
 def _merge(store: Store, result: Result, replace: bool) -> Counter[str]:
     stored = {run.seed: run for run in store.runs(result.entry)}
     fates = {
-        run.seed: "added" if run.seed not in stored else "present" if _alike(run, stored[run.seed]) else "conflict"
+        run.seed: "added" if run.seed not in stored else "present" if run.scores_as(stored[run.seed]) else "conflict"
         for run in result.runs
     }
     fates = {seed: fate.replace("conflict", "replaced" if replace else "kept") for seed, fate in fates.items()}
@@ -105,7 +103,7 @@ def _conflicts(paths: Sequence[Path], store: Store, on_conflict: OnConflict) -> 
         elif result.entry.deterministic and any(other.seed != result.runs[0].seed for other in others):
             faults.append(f"{path}: its method is deterministic, and already has a run under another seed.")
         seeds = {
-            run.seed for run in result.runs for other in others if other.seed == run.seed and not _alike(run, other)
+            run.seed for run in result.runs for other in others if other.seed == run.seed and not run.scores_as(other)
         }
         if seeds and on_conflict == "error":
             faults.append(f"{path}: the seeds {sorted(seeds)} are known with other scores. See --on-conflict.")
@@ -114,12 +112,6 @@ def _conflicts(paths: Sequence[Path], store: Store, on_conflict: OnConflict) -> 
 
 def _essence(protocol: Protocol) -> list[object]:
     return [protocol.family, protocol.main_metric, protocol.n, protocol.synthetic, dict(protocol.examples)]
-
-
-def _alike(first: Run, second: Run) -> bool:
-    return first.scores.keys() == second.scores.keys() and all(
-        np.array_equal(own.values, second.scores[name].values, equal_nan=True) for name, own in first.scores.items()
-    )
 
 
 def _try_showing(path: Path, result: Result) -> None:

@@ -114,6 +114,11 @@ class Run:
     # Selection, weights, cost, hardware, package versions and notes.
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    def scores_as(self, other: "Run") -> bool:
+        return self.scores.keys() == other.scores.keys() and all(
+            np.array_equal(own.values, other.scores[name].values, equal_nan=True) for name, own in self.scores.items()
+        )
+
 
 def slug(name: str) -> str:
     """A name as part of a file's."""

@@ -38,9 +38,9 @@ class Sweep:
                 queued = in_queue(self.root)
                 self._ingest()
                 found = standings(self.suite.steps, found)
-                held = {run for unit in queued if not unit.order["encodes"] for _, runs in unit.work for run in runs}
+                held = {run for unit in queued for run in unit.runs}
                 encoding, running = make_units(found, self.root, self.path, self._tried | held)
-                self._tried |= {run for unit in running for _, runs in unit.work for run in runs}
+                self._tried |= held | {run for unit in running for run in unit.runs}
                 own = [unit for unit in queued if unit.order["suite"] == str(self.path.resolve())]
                 if any(unit.order["reads_results"] for unit in running):
                     self._snapshot()
@@ -67,7 +67,6 @@ class Sweep:
                 yield from (unit for unit in left if unit.state.get("slurm") not in states)
                 left = [unit for unit in left if unit.state.get("slurm") in states]
 
-        self._tried |= {run for unit in units if not unit.order["encodes"] for _, runs in unit.work for run in runs}
         self._ended(ending(), len(units))
 
     def _ended(self, units: Iterator[Unit], count: int) -> None:
@@ -109,17 +108,18 @@ class Sweep:
 
 def in_queue(root: Path) -> list[Unit]:
     """The units that Slurm still holds."""
-    open_units = [
-        unit for unit in units_in(root) if "slurm" in unit.state and unit.state["state"] in ("queued", "running")
-    ]
-    states = slurm.queue_states() if open_units else {}
-    return [unit for unit in open_units if unit.state["slurm"] in states]
+    states = _queue_states(units := units_in(root))
+    return [unit for unit in units if unit.is_open and unit.state.get("slurm") in states]
+
+
+def _queue_states(units: Sequence[Unit]) -> dict[str, str]:
+    return slurm.queue_states() if any(unit.is_open and "slurm" in unit.state for unit in units) else {}
 
 
 def statuses(database: Path, suites: Sequence[Path]) -> list[dict[str, Any]]:
     root, wanted = sweep_folder(database), {str(path.resolve()) for path in suites}
     units = [unit for unit in units_in(root) if not wanted or unit.order["suite"] in wanted]
-    states = slurm.queue_states() if any("slurm" in unit.state for unit in units) else {}
+    states = _queue_states(units)
     try:
         with FileLock(root / "lock", timeout=0) if units else nullcontext():
             sweeping = False
@@ -131,6 +131,6 @@ def statuses(database: Path, suites: Sequence[Path]) -> list[dict[str, Any]]:
 def status_of(unit: Unit, queue: dict[str, str], sweeping: bool) -> dict[str, Any]:
     """One that says that it is under way, while nothing is running it, was interrupted."""
     state = {"error": "", "slurm": None} | unit.state
-    if state["state"] in ("queued", "running") and not (sweeping and not state["slurm"]):
+    if unit.is_open and not (sweeping and not state["slurm"]):
         state["state"] = queue.get(state["slurm"] or "", "interrupted")
     return {"label": unit.order["label"], **state, "log": str(unit.log)}

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import queue
 import shutil
+import signal
 import subprocess
 import threading
 from collections.abc import Iterator, Sequence
@@ -39,11 +40,12 @@ class Workers:
             self._idle.put((own | ({"OMP_NUM_THREADS": threads} if self._count > 1 else {}), None))
 
     def __enter__(self) -> Self:
-        self._others = set(multiprocessing.active_children())
+        self._others, self._ending = set(multiprocessing.active_children()), False
         self._threads = ThreadPoolExecutor(self._count)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ending = True
         self._threads.shutdown(wait=False, cancel_futures=True)
         for process in set(multiprocessing.active_children()) - self._others:
             process.kill()  # after Ctrl-C they may be at work, which goes on from its last checkpoint next time
@@ -59,7 +61,7 @@ class Workers:
             pool = pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, (environment,))
             with suppress(BrokenProcessPool):
                 pool.submit(_work_on, unit.folder).result()
-            if unit.state["state"] not in ("done", "failed"):
+            if unit.is_open and not self._ending:
                 unit.set_state(
                     "failed", "Its process ended without a word, as one does that the system kills for memory."
                 )
@@ -73,6 +75,7 @@ class Workers:
 
 def _begin(environment: dict[str, str]) -> None:
     os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the sweep's to act on
 
     def end_with_the_sweep() -> None:
         parent = multiprocessing.parent_process()

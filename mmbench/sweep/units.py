@@ -51,13 +51,22 @@ class Unit:
         return [(Request(**request), [(key, seed) for key, seed in runs]) for request, runs in self.order["work"]]
 
     @property
+    def runs(self) -> list[tuple[str, int]]:
+        """Those that it will give results for."""
+        return [] if self.order["encodes"] else [run for _, runs in self.work for run in runs]
+
+    @property
+    def is_open(self) -> bool:
+        return self.state["state"] in ("queued", "running")
+
+    @property
     def log(self) -> Path:
         return self.folder / "log.txt"
 
     @property
     def state(self) -> dict[str, Any]:
         """With `state`, and any `error` and `slurm` id. The submitter and the worker write a file each."""
-        return read_memo(self.folder / "state.json") | read_memo(self.folder / "slurm.json")
+        return {"state": "queued"} | read_memo(self.folder / "state.json") | read_memo(self.folder / "slurm.json")
 
     def set_state(self, state: State, error: str = "") -> None:
         write_atomically(self.folder / "state.json", json.dumps({"state": state, "error": error}).encode())

@@ -1,6 +1,7 @@
 """Predictions keyed by id, in JSON Lines, CSV or NPZ. Their order never matters, and each id is there exactly once."""
 
 import json
+import re
 import zipfile
 import zlib
 from collections import Counter
@@ -62,6 +63,12 @@ def order_of(found: Sequence[str], wanted: Sequence[str], path: Path, what: str 
 
 def as_numbers(values: Sequence[Any], ids: Sequence[str], path: Path, size: int | None = None) -> np.ndarray:
     """(ids, size) floats. The size is by default that of the first."""
+    cells = (cell for value in values for cell in (value if isinstance(value, list) else [value]))
+    commas = [cell for cell in cells if isinstance(cell, str) and "," in cell]
+    if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+        raise UsageError(
+            f"{path}: the comma in {commas[0]} may mark decimals or thousands. Write numbers without commas."
+        )
     rows = []
     for name, value in zip(ids, values, strict=True):
         try:

@@ -36,7 +36,7 @@ def run(methods, data, backbone="tiny", seeds=(0,), task="image-folder", recipe=
     return mmbench.evaluate(methods, task, data=data, backbone=backbone, seeds=seeds, settings=settings, recipe=recipe)
 
 
-def test_on_the_demo_novel_classes_are_recognised_and_prompts_help_base(cli):
+def test_on_the_demo_novel_classes_are_recognised_and_prompts_help_base(cli, shared_cache):
     zero, coop, gapl = mmbench.evaluate(["zero-shot", "coop", "gapl"], "demo-base-to-novel", seeds=[0], backbone="tiny")
     score = {row["method"]: {name: each["mean"] for name, each in row["metrics"].items()} for row in (zero, coop, gapl)}
     assert min(each["novel"] for each in score.values()) > 40  # chance is 10
@@ -279,7 +279,7 @@ def test_two_processes_train_and_score_as_one_does(own, tmp_path):
     assert found[0]["metrics"] == found[1]["metrics"] and found[0]["runs"][0]["hardware"]["processes"] == 2
 
 
-def test_the_manuals_example_runs():
+def test_the_manuals_example_runs(shared_cache):
     page, scope = (Path(__file__).parents[2] / "docs/base-to-novel.md").read_text(), {}
     for code in re.findall(r"```python\n(.*?)```", page, re.S):
         exec(code, scope)

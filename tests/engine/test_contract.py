@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -52,6 +53,18 @@ class Forgets(Sound):
         self.shift += 1
 
 
+class Remembers(Sound):
+    def after_step(self):
+        self.history = [*getattr(self, "history", []), {"bias": self.head.bias.clone()}]
+        self.head.bias += self.history[0]["bias"] * len(self.history)
+
+
+class Hides(Sound):
+    def after_step(self):
+        self.counter = getattr(self, "counter", itertools.count())
+        self.head.bias[0] += next(self.counter)
+
+
 class ByPlace(mmbench.RetrievalMethod):
     def score(self, texts, items):
         return super().score(texts, items) + torch.arange(len(items["video"]))
@@ -84,7 +97,9 @@ class Random(mmbench.GroundingMethod):
         (Narrow, ["shapes"]),
         (Unseeded, ["same seed", "resume"]),
         (Peeks, ["batch size and order"]),
-        (Forgets, ["save and load", "resume"]),
+        (Forgets, ["save and load"]),
+        (Remembers, []),
+        (Hides, ["resume"]),
         (ByPlace, ["batch size and order"]),
         (Normalises, ["batch size and order"]),
         (Endless, ["finite values"]),

@@ -60,6 +60,8 @@ def test_what_eval_writes_scores_the_same_also_when_shuffled(task, method, more,
 def test_a_stored_run_is_scored_again_for_its_predictions_and_stays_as_it_is(rows, cli, tmp_path):
     command = f"eval --method lmf --seeds 0 {quick.words('demo-fusion')}"
     assert rows(command) == rows(command, "--predictions", tmp_path / "p") and len([*(tmp_path / "p").iterdir()]) == 1
+    again = cli(command, "--predictions", tmp_path / "q").stderr
+    assert "Training" not in again and "do not score" not in again
     assert "Every run is already" in cli(command, "--predictions", tmp_path / "p").stderr
 
 
@@ -165,6 +167,8 @@ def test_values_are_in_the_labels_own_unit(tmp_path):
     assert [arrays["test/ids"][row["row"]] for row in test] == [row["id"] for row in test]
     shifted = write_lines(tmp_path / "a.jsonl", [row | {"value": row["value"] + 2} for row in test])
     assert mmbench.score("off", "fusion", shifted, data=data)[0]["metrics"]["mse"]["mean"] == 4
+    with pytest.raises(UsageError, match="decimals or thousands"):
+        mmbench.score("big", "fusion", write_lines(shifted, [row | {"value": "1,234"} for row in test]), data=data)
 
 
 def test_new_seeds_join_a_name_and_new_predictions_never_mix_with_old(scored):
@@ -174,6 +178,7 @@ def test_new_seeds_join_a_name_and_new_predictions_never_mix_with_old(scored):
     assert both["entry"] == first["entry"] != anew["entry"] and not first["ranked"]
     assert [row["metrics"]["accuracy"]["values"] for row in (both, anew)] == [[100, 0], [0]]
     assert [row["entry"] for row in mmbench.results()] == [anew["entry"]]
+    assert scored(wrong, deterministic=True)["ranked"] and len(mmbench.results()) == 1
 
 
 @pytest.mark.realdata

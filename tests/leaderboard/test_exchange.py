@@ -39,7 +39,7 @@ def exported(cli, tmp_path):
     return next((tmp_path / "out").rglob("*.json"))
 
 
-def test_every_familys_runs_travel_whole_and_a_second_import_changes_nothing(cli, tmp_path):
+def test_every_familys_runs_travel_whole_and_a_second_import_changes_nothing(cli, tmp_path, shared_cache):
     for task, words in TASKS.items():
         cli(f"eval --task {task} --method {words}")
     add(HOSTILE, 30, protocol("../up")), add("m", 10), add("m", 90, code="v0")
@@ -52,7 +52,7 @@ def test_every_familys_runs_travel_whole_and_a_second_import_changes_nothing(cli
     assert "0 added, 13 already" in cli("import", tmp_path / "out", "--db", copy).stdout and dump(copy) == before
     cli("export", tmp_path / "again", "--db", copy)
     assert files_in(tmp_path / "again") == files_in(tmp_path / "out") and len(files_in(tmp_path / "out")) == 7
-    assert not any(str(tmp_path).encode() in content for content in files_in(tmp_path / "out").values())
+    assert not any(str(tmp_path.parents[1]).encode() in content for content in files_in(tmp_path / "out").values())
 
 
 def perfect(file):

@@ -181,3 +181,8 @@ def test_a_picture_past_the_limit_is_refused_before_it_is_decoded(tmp_path):
     (tmp_path / "a.ppm").write_bytes(b"P6 20000 20000 255 ")
     with pytest.raises(MediaError, match="exceeds limit"):
         read_image(tmp_path / "a.ppm")
+
+
+def test_a_clip_past_the_limit_is_refused_by_its_header(tmp_path):
+    with pytest.raises(MediaError, match="lasts 25 hours"):
+        read_sound(builders.wav(tmp_path / "a.wav", np.zeros(25 * 3600), rate=1), 16_000)
