@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its commands and TOML files are ones that mmbench takes."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -62,3 +63,8 @@ def test_every_committed_suite_names_what_is_installed(path, tmp_path):
         task, settings = registry.installed().task(step.request.task), by_scope(step.request.settings)
         check_settings(choose(step.request.methods, task.family, registry.installed(), False), settings["method"])
         assert task.options.parse("task", settings["task"])
+
+
+def test_the_catalogue_is_that_of_the_registry():
+    made = runpy.run_path(str(ROOT / "ci/build_catalogue.py"))["catalogue"]()
+    assert (ROOT / "docs/catalogue.md").read_text() == f"{made}\n" and "| gram | retrieval |" in made

@@ -58,7 +58,9 @@ def score(
     earlier = store.entries(protocol)
     revisions = {each.conditions["backbone"]: each.conditions["revision"] for each in earlier}
     revision = revisions.get(backbone or "", backbone and f"{EXTERNAL}-{digest(backbone)[:8]}")
-    conditions = Conditions(backbone or "", revision or "", {}, "", EXTERNAL, [], {}, 0).as_dict()  # type: ignore[arg-type]
+    conditions = Conditions(backbone or "", revision or "", {}, "", "zero-shot", [], {}, 0).as_dict() | {
+        "tuning": EXTERNAL
+    }
     options, source = {"deterministic": deterministic}, f"{EXTERNAL}-{digest(sums)}"
     entry = Entry(protocol.key, name.strip(), conditions, options, {}, source, ENGINE_VERSION, deterministic)
     entry = _joined(entry, earlier, sums, store)

@@ -87,10 +87,8 @@ def make_plan(request: Request) -> Plan:
         starts = {each.choice.name: each for each in trained}
         choices = [each.to_fine_tune(spec) for each in trained]
     else:
-        choices, notes = (
-            choose(with_stored(request.methods, plugins, database), spec.family, plugins, request.with_arms),
-            [],
-        )
+        methods, notes = with_stored(request.methods, plugins, database), []
+        choices = choose(methods, spec.family, plugins, request.with_arms)
     recipe = recipe_for(request, spec, choices)
     published = by_scope(recipe.settings)
     settings = {scope: published[scope] | own for scope, own in settings.items()}
@@ -147,14 +145,16 @@ def open_task(request: Request, spec: TaskSpec, settings: Mapping[str, Any]) -> 
 
 
 def protocol_of(request: Request, task: Task, conditions: Sequence[Conditions]) -> Protocol:
-    """A run that is cut short, or scored on validation data, has a protocol of its own and no rank."""
+    """A paper's recipe is a protocol of its own. So is a run that is cut short or scored on validation data."""
     protocol = task.protocol(conditions)
+    identity = dict(protocol.identity)
+    if task.recipe and "budget" in identity:
+        identity["budget"] = identity["budget"] | {"recipe": "paper"}
     marks: dict[str, Any] = {"split": "val"} if _validates(request, task) else {}
     marks |= {"training_steps": request.max_steps} if request.max_steps and task.budget else {}
-    if not marks:
-        return protocol
-    setting = protocol.identity.get("setting", {}) | marks
-    return replace(protocol, partial=True, identity={**protocol.identity, "setting": setting, "development": True})
+    if marks:
+        identity |= {"setting": identity.get("setting", {}) | marks, "development": True}
+    return replace(protocol, partial=protocol.partial or bool(marks), identity=identity)
 
 
 def _validates(request: Request, task: Task) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from mmbench.engine.choices import Choice
 from mmbench.engine.request import Request, by_scope
 from mmbench.errors import UsageError, unknown
-from mmbench.leaderboard.cells import as_text
+from mmbench.leaderboard.cells import as_text, same_value
 from mmbench.leaderboard.records import Row
 from mmbench.leaderboard.reported import reported_rows
 from mmbench.options import FitOptions
@@ -55,6 +55,6 @@ def recipe_for(request: Request, task: TaskSpec, choices: Sequence[Choice]) -> R
         published = " and ".join([backbone, *(settings.pop(name) for name in _ENCODERS if name in settings)])
         departures.append(f"another backbone stands in for {published}")
     given = {f"{scope}.{key}": value for scope, values in scopes.items() for key, value in values.items()}
-    for name in [name for name in settings if name in given and as_text(given[name]) != as_text(settings[name])]:
+    for name in [name for name in settings if name in given and not same_value(given[name], settings[name])]:
         departures.append(f"{name} is {as_text(given[name])}, not {as_text(settings.pop(name))}")
     return Recipe(spec.name, settings, backbone, departures)

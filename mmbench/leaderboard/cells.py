@@ -1,5 +1,6 @@
 """What all tables share: their shape, which metrics they show, and how a score is written."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -83,6 +84,15 @@ def as_text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(as_text, value))
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def same_value(first: Any, second: Any) -> bool:
+    """Whether two values of an option are one, however each is written."""
+    texts = as_text(first), as_text(second)
+    try:
+        return float(texts[0]) == float(texts[1])
+    except ValueError:
+        return set(re.split("[+,]", texts[0])) == set(re.split("[+,]", texts[1]))
 
 
 def _in_units(metric: str) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mmbench.errors import UsageError, some_of, unknown
 from mmbench.leaderboard.board import Board
-from mmbench.leaderboard.cells import as_text
+from mmbench.leaderboard.cells import as_text, same_value
 from mmbench.leaderboard.differences import Difference
 from mmbench.leaderboard.records import EXTERNAL, Entry, Listed, starts_key
 from mmbench.leaderboard.statistics import Sample
@@ -54,10 +54,7 @@ class Candidate:
         value = as_text(self.entry.options[key]) if key in self.entry.options else self.circumstances.get(key)
         if value is None or key == "backbone":
             return value is not None and wanted in value
-        try:
-            return float(value) == float(wanted)
-        except ValueError:
-            return set(re.split("[+,]", value)) == set(re.split("[+,]", wanted))
+        return same_value(value, wanted)
 
 
 def candidates(

@@ -67,7 +67,8 @@ def _draw(axes: Any, plot: Plot) -> None:
 
 
 def _errors(points: Sequence[Point]) -> list[list[float]]:
-    return [[abs(point.value - end) if (end := point[side]) is not None else 0 for point in points] for side in (2, 3)]  # type: ignore[operator]
+    ends = [point.low for point in points], [point.high for point in points]
+    return [[0 if end is None else abs(p.value - end) for p, end in zip(points, own, strict=True)] for own in ends]
 
 
 def _text(words: str) -> str:

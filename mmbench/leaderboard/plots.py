@@ -56,18 +56,18 @@ def domains(rows: Rows, metric: str) -> Iterator[Plot]:
 
 
 def cost(rows: Rows, metric: str) -> Iterator[Plot]:
-    def seconds(row: Row) -> float:
-        return fmean((run.get("training") or {}).get("seconds", 0) for run in row["runs"])
+    def seconds(row: Row) -> float | None:
+        return fmean((run.get("training") or {}).get("seconds", 0) for run in row["runs"]) or None
 
-    def parameters(row: Row) -> float:
-        return fmean(run.get("parameters", 0) for run in row["runs"])
+    def parameters(row: Row) -> float | None:
+        return fmean(run.get("parameters", 0) for run in row["runs"]) or None
 
     machines = sorted({machine for row in rows.values() if seconds(row) for machine in row["machines"]})
     for name, measure, where in (
         ("trained parameters", parameters, ""),
         ("seconds of training", seconds, f" Times leave out cached encoding, and are from: {'; '.join(machines)}."),
     ):
-        points = _against(rows, metric, lambda row, measure=measure: measure(row) or None)  # type: ignore[misc]
+        points = _against(rows, metric, measure)
         note = f"Rows that train nothing are left out.{where}"
         yield Plot("scatter", f"{metric} against {name}", metric, points, name, log_x=True, note=note)
 
@@ -110,7 +110,9 @@ def plots_of(kind: str, rows: Rows, metric: str) -> list[Plot]:
 
 
 def _point(series: str, summary: Row | None, x: float | None = None) -> list[Point]:
-    return [Point(series, summary["mean"], *summary["ci"], x=x)] if summary and summary["mean"] is not None else []  # type: ignore[misc]
+    if not summary or summary["mean"] is None:
+        return []
+    return [Point(series, summary["mean"], summary["ci"][0], summary["ci"][1], x)]
 
 
 def _against(rows: Rows, metric: str, measure: Callable[[Row], float | None]) -> list[Point]:

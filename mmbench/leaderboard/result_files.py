@@ -123,13 +123,13 @@ def encode(result: Result) -> bytes:
     protocol, entry = result.protocol, result.entry
     items = {"examples": {name: asdict(own) for name, own in protocol.examples.items()}, "held_out": protocol.held_out}
     about = {field.name: getattr(protocol, field.name) for field in fields(Protocol) if field.name not in items}
-    head = {
+    head: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "protocol": {"key": protocol.key, **about, "items": packed(_compact(items).encode())},
         "entry": {"key": entry.key, "created": result.created, "tags": result.tags, **asdict(entry)},
     }
-    del head["entry"]["protocol"]  # type: ignore[attr-defined]
+    del head["entry"]["protocol"]
     lines = [f'"{name}":{_compact(value)}' for name, value in head.items()]
     runs = ",\n".join(_compact(_encoded_run(run)) for run in result.runs)
     return ("{\n" + ",\n".join([*lines, f'"runs":[\n{runs}\n]']) + "\n}\n").encode()

@@ -134,6 +134,15 @@ def test_grams_recipe_has_its_protocol_its_rates_and_the_reported_scores(tmp_pat
     assert "64.0" in text.partition("Beside the paper")[2] and "3 test items" in " ".join(row["recipe"]["departures"])
 
 
+def test_a_recipe_never_shares_a_protocol_with_a_run_that_has_other_options():
+    def planned(recipe, **changes):
+        settings = quick.settings("demo-grounding", **changes)
+        return make_plan(Request(["mach-jepa"], "demo-grounding", backbone="tiny", settings=settings, recipe=recipe))
+
+    assert planned("paper").protocol.key != planned(None).protocol.key
+    assert planned("paper", method_lr="0.002", method_tau="-1.0").recipe == planned("paper").recipe
+
+
 def test_a_recipe_names_the_published_encoders(monkeypatch):
     seen = []
     monkeypatch.setattr(plan, "Backbone", lambda name, options, *_: seen.append((name, options.image)) or 1 / 0)

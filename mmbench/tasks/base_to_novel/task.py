@@ -165,10 +165,10 @@ class FewShotTask(Task):
             self._check_overlap(own, contents)
         if self.budget:
             identity["budget"] = {"shots": options.shots, **self.budget.as_dict(), "views": options.views}
-            identity["budget"] |= {"recipe": "paper"} if self.recipe else {}
             if self.kind == "base-to-novel" and self.spec.name in STANDARD and options.template is None:
                 # A paper's recipe may give ImageNet fewer epochs than the other ten.
                 budget = {key: value for key, value in identity["budget"].items() if f"task.{key}" not in self.recipe}
+                budget |= {"recipe": "paper"} if self.recipe else {}
                 identity["suite"] = {"size": len(STANDARD), "budget": budget, "hub": self.source.from_hub}
         ids = {name: [f"{name}/{picture.id}" for picture in each.pictures] for name, each in self.tests.items()}
         if len(ids) > 1:

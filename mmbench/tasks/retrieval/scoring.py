@@ -118,10 +118,11 @@ def _hits(rank: Tensor, cutoff: int) -> np.ndarray:
 
 def score_matrix(method: RetrievalMethod, texts: Features, items: Items, text_rows: Tensor, runtime: Runtime) -> Tensor:
     """A row for each of the ascending `text_rows`. Equal texts are scored once, so they tie exactly."""
-    scores, count, back = None, len(next(iter(items.values()))), slice(None)
+    scores, count = None, len(next(iter(items.values())))
+    back: Tensor | slice = slice(None)
     if runtime.rebatch:
         order = torch.from_numpy(np.concatenate(runtime.passes(np.arange(count), count))).to(text_rows.device)
-        items, back = {name: each[order] for name, each in items.items()}, order.argsort()  # type: ignore[assignment]
+        items, back = {name: each[order] for name, each in items.items()}, order.argsort()
     step = runtime.rebatch or max(1, _BLOCK_PAIRS // count)
     for start in range(0, len(texts), step):
         some = texts[start : start + step]
