@@ -52,7 +52,7 @@ def attempt(arguments: list[str], folder: Path, blow: str, seed: int) -> None:
             os.dup2(output.fileno(), stream.fileno())
     frozen._FLUSH_ROWS = 4  # so that part of the encoding is kept
     if blow == "fill disk":
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))  # less than any database
     elif blow:
         how, place = blow.split()
         strike(*PLACES[place], signal.SIGKILL if how == "kill" else signal.SIGINT, seed)

@@ -38,16 +38,15 @@ def test_links_and_commands(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-    for line in re.findall(r"^(?: {4})?mmbench (.*)", text.replace("\\\n", " "), re.M):
-        if words := shlex.split(line.replace("[", "").replace("]", ""), comments=True) * (
-            "`" not in line and "'s" not in line
-        ):
-            command, context = main, click.Context(main, resilient_parsing=True)
-            while isinstance(command, click.Group) and words and (inner := command.get_command(context, words[0])):
-                command, words = inner, words[1:]
-            command = command.commands["run"] if command.name == "sweep" else command
-            known = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
-            assert {word for word in words if word.startswith("--")} <= known, line
+    shell = "\n".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL) + re.findall(r"^ {4}(.*)", text, re.M))
+    for line in re.findall(r"^mmbench (.*)", shell.replace("\\\n", " "), re.M):
+        words = shlex.split(line.replace("[", "").replace("]", ""), comments=True)
+        command, context = main, click.Context(main, resilient_parsing=True)
+        while isinstance(command, click.Group) and words and (inner := command.get_command(context, words[0])):
+            command, words = inner, words[1:]
+        command = command.commands["run"] if command.name == "sweep" else command
+        known = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+        assert command is not main and {word for word in words if word.startswith("--")} <= known, line
 
 
 def test_the_toml_examples_are_taken(tmp_path, cli):

@@ -81,8 +81,9 @@ def test_every_family_scores_alike_on_one_two_and_three_processes_and_on_two_mac
             (shutil.copytree if suffix else shutil.copy)(
                 tmp_path / f"results.db{suffix}", tmp_path / f"{name}.db{suffix}"
             )
-        for machine in range(len(launches)):
-            shutil.copytree(cache_folder("datasets"), tmp_path / f"{name}{machine}" / cache_folder("datasets").name)
+        for machine in range(len(launches)):  # so that no process generates the demos again
+            (own := tmp_path / f"{name}{machine}").mkdir()
+            (own / cache_folder("datasets").name).symlink_to(cache_folder("datasets"))
         with socket.create_server(("127.0.0.1", 0)) as probe:
             meeting = f"--main_process_ip 127.0.0.1 --main_process_port {probe.getsockname()[1]}"
         arguments = [str(each) for each in (script, tmp_path / name, tmp_path / f"{name}.db", json.dumps(jobs))]
