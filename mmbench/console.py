@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from rich.console import Console
 
@@ -19,7 +20,14 @@ def launched_processes() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=not is_main_process())
+_new_console = partial(Console, stderr=True, markup=False, highlight=False, emoji=False)
+_console = _new_console(quiet=not is_main_process())
+
+
+def without_bars() -> None:
+    """For a forked process. It shares its terminal, and the console's lock may have been held when it was copied."""
+    global _console
+    _console = _new_console(quiet=_console.quiet, force_terminal=False, force_jupyter=False)
 
 
 def note(message: str) -> None:

@@ -1,7 +1,9 @@
 """The device, the precision and the other processes, behind one accelerate `Accelerator`."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,6 +36,7 @@ class Runtime:
         self.decoders = min(
             16, torch.get_num_threads() if self.on_cpu else max(1, (os.cpu_count() or 1) // self.processes)
         )
+        self.clock: Callable[[], float] = time.perf_counter  # for what a run costs
         self.rebatch: int | None = None  # `mmbench check` sets it, to see that no result depends on a pass's other rows
 
     @property
@@ -47,6 +50,16 @@ class Runtime:
     def autocast(self) -> torch.autocast:
         half = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
+
+    @contextmanager
+    def one_thread(self) -> Iterator[None]:
+        threads, decoders, self.decoders = torch.get_num_threads(), self.decoders, 1
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+            self.decoders = decoders
 
     def read_ahead(self, load: Callable[[Any], T], batches: Iterable[Any]) -> Iterator[T]:
         """Load batches while a GPU is busy. On a CPU that would only take cores from the model."""

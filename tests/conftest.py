@@ -21,10 +21,21 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pretend-gpu", action="store_true", help="run tests marked gpu on a device that the CPU plays")
+
+
+def pytest_configure(config):
+    if config.getoption("--pretend-gpu"):
+        import pretend_gpu
+
+        pretend_gpu.install()
+
+
 def pytest_collection_modifyitems(config, items):
     """Tests whose data or device is absent are deselected, never skipped one by one."""
     absent = set() if os.environ.get("MMBENCH_TEST_DATA") else {"reference", "realdata"}
-    absent |= set() if torch.cuda.is_available() else {"gpu"}
+    absent |= set() if torch.cuda.is_available() or config.getoption("--pretend-gpu") else {"gpu"}
     if not os.environ.get("MMBENCH_TEST_PROGRAMS"):  # CI sets it, so that a missing program fails there
         absent |= {
             mark for mark, program in (("browser", CHROMIUM), ("latex", shutil.which("pdflatex"))) if not program
@@ -131,3 +142,8 @@ def browser():
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def gpu():
+    return torch.accelerator.current_accelerator()

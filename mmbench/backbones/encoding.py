@@ -20,7 +20,7 @@ from mmbench.media.image import augment, read_picture, resized_crop
 from mmbench.media.sampling import Sampling, segment_indices
 from mmbench.media.sources import Source
 from mmbench.media.video import read_frames
-from mmbench.ops import pool_tokens
+from mmbench.ops import on_host, pool_tokens, to_device
 
 # In place of a number of tokens: every patch, as a unit vector in the space that pictures share with text.
 PATCHES = -1
@@ -61,17 +61,19 @@ def read_parts(tower: Tower, source: Source, sampling: Sampling, view: int = 0) 
 def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, device: torch.device) -> Features:
     """Each input's vector is the normalised mean of its parts' unit vectors. One with no parts is absent."""
     counts = [len(parts) for parts in inputs]
-    present = torch.tensor(counts, device=device) > 0
+    present = to_device([count > 0 for count in counts], device)
     pooled = torch.zeros(len(inputs), tower.width, device=device)
     if not (flat := [part for parts in inputs for part in parts]):
         if not tokens:
             return Features(pooled, present)
         blank = pooled.new_zeros(len(inputs), max(1, tokens), tower.token_width)
         return Features(pooled, present, blank, blank[..., 0].bool())
-    lengths = torch.tensor([part.length for part in flat], device=device)
-    vectors, states, mask = through(tower, partial(_run, tower, tokens), tower.collate(flat).to(device), lengths)
+    lengths = to_device([part.length for part in flat], device)
+    vectors, states, mask = through(
+        tower, partial(_run, tower, tokens), to_device(tower.collate(flat), device), lengths
+    )
     with torch.autocast(device.type, enabled=False):
-        owner = torch.arange(len(inputs)).repeat_interleave(torch.tensor(counts)).to(device)
+        owner = to_device(torch.arange(len(inputs)).repeat_interleave(torch.tensor(counts)), device)
         pooled = normalize(pooled.index_add(0, owner, normalize(vectors.float(), dim=1)), dim=1)
         if not tokens:
             return Features(pooled, present)
@@ -116,17 +118,18 @@ def in_small_batches(run: Callable[..., Sequence[Tensor]], size: int, *inputs: T
 
 def _run(tower: Tower, tokens: int, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     mask: Tensor | None = None
-    if tokens and not tower.gives_tokens:
+    if not tokens:
+        vectors = tower.vectors(values, lengths)
+        return vectors, vectors[:, :0, None], vectors[:, :0].bool()
+    if not tower.gives_tokens:
         raise UsageError(f"This method reads token features, and {type(tower).__name__} gives only pooled ones.")
-    if tokens >= 0 or not isinstance(tower, ImageTower):
+    if tokens > 0 or not isinstance(tower, ImageTower):
         vectors, states, mask = tower(values, lengths)
     elif tokens == TRUNK_ONLY:
         states = tower.trunk_states(values)
         vectors = states.new_zeros(len(states), tower.width)
     else:
         vectors, states, mask = getattr(tower, f"with_{OUTPUTS[tokens]}")(values, lengths)
-    if not tokens:
-        states, mask = states.new_empty(len(states), 0, 0), None
     return vectors, states, states.new_ones(states.shape[:2], dtype=torch.bool) if mask is None else mask
 
 
@@ -134,7 +137,8 @@ def _in_rows(values: Tensor, present: Tensor) -> Tensor:
     """`values` in the present rows, and zeros in the others."""
     if len(values) == len(present):
         return values
-    return values.new_zeros(len(present), *values.shape[1:]).index_put((present,), values)
+    rows = to_device(on_host(present).nonzero()[:, 0], values.device)
+    return values.new_zeros(len(present), *values.shape[1:]).index_put((rows,), values)
 
 
 def _pieces(tower: TextTower, text: str) -> list[Part]:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from mmbench.ops import to_device
+
 
 @dataclass(frozen=True)
 class Features:
@@ -28,7 +30,7 @@ class Features:
         return replace(self, pooled=pooled)
 
     def to(self, device: torch.device | str) -> "Features":
-        return self.map(lambda tensor: tensor.to(device))
+        return self.map(lambda tensor: to_device(tensor, device))
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Features":
         changed: dict[str, Any] = {name: function(tensor) for name, tensor in self._tensors().items()}

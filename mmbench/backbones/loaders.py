@@ -10,12 +10,12 @@ from torch import nn
 from mmbench.backbones.loading import load_tokenizer, loading, whole_model
 from mmbench.backbones.pretrained import (
     BertText,
+    BidirectionalText,
     ClapAudio,
     ClipText,
     ClipVision,
     SiglipText,
     SiglipVision,
-    Text,
     WhisperAudio,
 )
 from mmbench.backbones.resolve import weight_files
@@ -59,7 +59,7 @@ def load_clap(folder: Path, dtype: torch.dtype) -> dict[str, Tower]:
         width, text = model.config.projection_dim, model.config.text_config
         positions = text.max_position_embeddings - text.pad_token_id - 1  # RoBERTa counts on from the pad id
         extractor = transformers.ClapFeatureExtractor.from_pretrained(folder)
-        words = Text(model.text_model, model.text_projection, width, load_tokenizer(folder), positions)
+        words = BidirectionalText(model.text_model, model.text_projection, width, load_tokenizer(folder), positions)
         words.logit_scale = _stored(folder, "logit_scale_a").exp().item()
         return {"text": words, "audio": ClapAudio(model.audio_model, model.audio_projection, width, extractor)}
 

@@ -9,13 +9,16 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
+from mmbench.backbones.activation import quicken_activations
 from mmbench.errors import UsageError, some_of
+from mmbench.imports import importing
 
 
 def whole_model(model_class: Any, folder: Path, dtype: torch.dtype, **arguments: Any) -> Any:
     model, report = model_class.from_pretrained(folder, dtype=dtype, output_loading_info=True, **arguments)
     if report["missing_keys"]:
         raise ValueError(f"these weights are absent and would be random: {some_of(sorted(report['missing_keys']), 3)}")
+    quicken_activations(model)
     return model
 
 
@@ -44,7 +47,7 @@ def quietly() -> Iterator[None]:
 @contextmanager
 def loading(folder: Path) -> Iterator[None]:
     try:
-        with quietly():
+        with importing(), quietly():  # transformers imports a model's code on first use
             yield
     except (OSError, ValueError, TypeError, KeyError, RuntimeError, ImportError, SafetensorError) as error:
         raise UsageError(

@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from mmbench.backbones.loading import quietly
 from mmbench.backbones.tops import AttentionTop, Block, ClassTokenTop
 from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower
-from mmbench.ops import masked_mean, prefix_mask
+from mmbench.ops import attention_bias, masked_mean, prefix_mask
 
 _PROJECTIONS = ("q_proj", "v_proj", "query", "value")
 # Fast tokenisers keep their truncation setting as shared state.
@@ -48,8 +49,18 @@ class Text(TextTower):
         return self.projection(output.pooler_output), output.last_hidden_state, mask
 
 
+class BidirectionalText(Text):
+    def attention_mask(self, mask: Tensor) -> Tensor | None:
+        """In its final form. transformers would first ask whether it masks anything, and wait for the answer."""
+        return attention_bias(~mask, None, self.model.dtype)[0]
+
+
 class ClipText(Text):
     markers = (1, 1)
+
+    def attention_mask(self, mask: Tensor) -> None:
+        """Its attention is causal, so no word sees the padding behind it."""
+        return
 
     @property
     def word_embedding(self) -> nn.Embedding:
@@ -69,11 +80,12 @@ class SiglipText(ClipText):
         ids = super().collate(parts)
         return nn.functional.pad(ids, (0, self.max_length - ids.shape[1]), value=self.pad_id)
 
-    def attention_mask(self, mask: Tensor) -> None:
-        return None
+    def vectors(self, values: Tensor, lengths: Tensor | None) -> Tensor:
+        with _finishing_only(self.blocks[-1], slice(-1, None)):
+            return super().vectors(values, lengths)
 
 
-class BertText(Text):
+class BertText(BidirectionalText):
     """Its pooled vector is the mean of the tokens, since BERT's own pooler was trained for another purpose."""
 
     def prepare_words(self, words: Sequence[str], most_tokens: int | None) -> tuple[Part, Sequence[int | None]]:
@@ -83,7 +95,7 @@ class BertText(Text):
 
     def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mask = prefix_mask(lengths, values.shape[1])
-        tokens = self.model(input_ids=values, attention_mask=mask).last_hidden_state
+        tokens = self.model(input_ids=values, attention_mask=self.attention_mask(mask)).last_hidden_state
         return masked_mean(tokens, mask), tokens, mask
 
 
@@ -118,6 +130,10 @@ class ClipVision(Vision):
     @property
     def entry(self) -> nn.Module:
         return self.model.pre_layrnorm
+
+    def vectors(self, values: Tensor, lengths: Tensor | None) -> Tensor:
+        with _finishing_only(self.blocks[-1], slice(1)):
+            return super().vectors(values, lengths)
 
     def with_patches(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, None]:
         """As in MaskCLIP, each patch goes through the last block's value and output maps alone."""
@@ -232,3 +248,17 @@ class ClapAudio(AudioTower):
         output = self.model(input_features=values.to(self.model.dtype), is_longer=is_longer)
         # The last state is (P, width, frequency, time).
         return self.projection(output.pooler_output), output.last_hidden_state.mean(dim=2).mT, None
+
+
+@contextmanager
+def _finishing_only(block: Any, place: slice) -> Iterator[None]:
+    """After its attention the block works on one position, which spares three quarters of it. The others are void."""
+
+    def narrowed(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        return inputs[0][:, place]
+
+    with (
+        block.self_attn.out_proj.register_forward_pre_hook(narrowed),
+        block.layer_norm2.register_forward_pre_hook(narrowed),
+    ):
+        yield

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 from mmbench.backbones.passes import Run, in_passes
 from mmbench.backbones.towers import ImageTower, Part, TextTower, Tower
 from mmbench.errors import UsageError
+from mmbench.ops import to_device
 from mmbench.runtime import Runtime
 
 _USUAL_DEVIATION = 0.02  # of CLIP's word embeddings, roughly, and of the papers' random prompts
@@ -77,7 +78,8 @@ class FrozenTowers:
                 yield
 
         features = normalize(self._texts(parts * len(contexts), prompted, [contexts, *deep]), dim=1)
-        return features.view(*context.shape[:-2], len(parts), -1)[..., [distinct[name] for name in names], :]
+        order = to_device([distinct[name] for name in names], features.device)
+        return features.view(*context.shape[:-2], len(parts), -1)[..., order, :]
 
     def prompted_images(self, pixels: Tensor, prompts: Sequence[Tensor]) -> Tensor:
         """(B, D) unit features. `prompts` has (n, w) for each block from the first; they follow the patches."""
@@ -92,7 +94,7 @@ class FrozenTowers:
                         hooks.enter_context(_before(block, partial(_overwritten, start=-count, prompts=own)))
                     # Pooling must see the patches only.
                     hooks.enter_context(tower.blocks[-1].register_forward_hook(lambda _, __, out: out[:, :-count]))
-                return tower(pixels[rows], None)[0]
+                return tower.vectors(pixels[rows], None)
 
         return normalize(self._in_passes(tower, len(pixels), run, prompts), dim=1)
 
@@ -114,9 +116,9 @@ class FrozenTowers:
         tower, device = self.text, self._runtime.device
 
         def run(rows: slice, prompts: Sequence[Tensor]) -> Tensor:
-            lengths = torch.tensor([part.length for part in parts[rows]], device=device)
+            lengths = to_device([part.length for part in parts[rows]], device)
             with prompted(rows, prompts):
-                return tower(tower.collate(parts[rows]).to(device), lengths)[0]
+                return tower.vectors(to_device(tower.collate(parts[rows]), device), lengths)
 
         return self._in_passes(tower, len(parts), run, prompts)
 

@@ -39,11 +39,11 @@ class Convolutional(ImageTower):
 
 
 class CausalText(Text):
-    """Only its last token has seen the whole text, so that is its vector."""
+    """Only its last token has seen the whole text, so that is its vector. No token sees the padding behind it."""
 
     def forward(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mask = prefix_mask(lengths, values.shape[1])
-        tokens = self.model(input_ids=values, attention_mask=mask, use_cache=False).last_hidden_state
+        tokens = self.model(input_ids=values, use_cache=False).last_hidden_state
         return tokens[torch.arange(len(tokens), device=tokens.device), lengths - 1], tokens, mask
 
 

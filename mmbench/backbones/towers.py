@@ -49,6 +49,10 @@ class Tower(nn.Module):
         """Return pooled vectors (P, width), tokens (P, L, token_width) and a mask (P, L), or None for all."""
         raise NotImplementedError
 
+    def vectors(self, values: Tensor, lengths: Tensor | None) -> Tensor:
+        """The pooled vectors alone, which may take less work."""
+        return self(values, lengths)[0]
+
 
 class TextTower(Tower):
     pad_id: int = 0

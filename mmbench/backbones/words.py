@@ -14,6 +14,7 @@ from mmbench.backbones.resolve import Checkpoint
 from mmbench.backbones.towers import TextTower
 from mmbench.console import progress
 from mmbench.errors import MMBenchError
+from mmbench.ops import to_device
 from mmbench.runtime import Runtime
 from mmbench.storage.hashing import digest
 
@@ -49,10 +50,10 @@ class TrainableWords(WordEncoder):
         order = iter(sorted(prepared, key=lambda row: prepared[row][0].length))
         while rows := list(islice(order, max(1, tower.batch_size(device) // 4))):
             parts = [prepared[row][0] for row in rows]
-            lengths = torch.tensor([part.length for part in parts], device=device)
+            lengths = to_device([part.length for part in parts], device)
             with self.runtime.autocast():
                 (tokens,) = through(
-                    tower, lambda *inputs: tower(*inputs)[1:2], tower.collate(parts).to(device), lengths
+                    tower, lambda *inputs: tower(*inputs)[1:2], to_device(tower.collate(parts), device), lengths
                 )
             for row, part, own in zip(rows, parts, tokens.float(), strict=True):
                 own = own[: part.length]
@@ -100,7 +101,7 @@ class FrozenWords(WordEncoder):
 
 def _word_means(tokens: Tensor, owners: Sequence[int | None], words: int) -> Tensor:
     """A word that has no token, being blank or cut off, gets zeros, so that the others keep their steps."""
-    owner = torch.tensor([words if each is None else each for each in owners], device=tokens.device)
+    owner = to_device([words if each is None else each for each in owners], tokens.device)
     totals = tokens.new_zeros(words + 1, tokens.shape[1]).index_add(0, owner, tokens)
     counts = tokens.new_zeros(words + 1, 1).index_add(0, owner, torch.ones_like(tokens[:, :1]))
     return (totals / counts.clamp_min(1))[:words]

@@ -1,5 +1,7 @@
 """The `mmbench` command. A subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
 import traceback
 from typing import Any
 
@@ -47,3 +49,4 @@ class PluginGroup(click.Group):
 @debug_option
 def main() -> None:
     """Benchmark multimodal methods under equal conditions, with seeds, controls and error bars."""
+    atexit.register(gc.freeze)  # or Python would search all of torch for garbage on its way out

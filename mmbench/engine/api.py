@@ -10,6 +10,7 @@ from mmbench.engine.jobs import Job
 from mmbench.engine.option_files import with_option_file
 from mmbench.engine.plan import Plan, make_plan
 from mmbench.engine.request import Request
+from mmbench.imports import importing
 from mmbench.leaderboard.board import Board
 from mmbench.leaderboard.records import Row, Run
 from mmbench.specs import TaskSpec
@@ -71,7 +72,8 @@ def complete(plan: Plan) -> list[Row]:
     for message in plan.notes:
         note(message)
     if (pending := plan.pending()) or launched_processes() > 1:
-        from mmbench.engine.execute import execute
+        with importing():
+            from mmbench.engine.execute import execute
 
         execute(plan, pending, keep)
         if is_main_process():

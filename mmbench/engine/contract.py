@@ -13,13 +13,13 @@ from mmbench import registry
 from mmbench.console import silenced
 from mmbench.engine import weights
 from mmbench.engine.choices import MethodLike
-from mmbench.engine.execute import Runner, runtime_for
 from mmbench.engine.interfaces import Trial
 from mmbench.engine.jobs import Job
 from mmbench.engine.plan import Plan, make_plan
 from mmbench.engine.request import Request
 from mmbench.engine.resuming import Saves
 from mmbench.engine.run_log import RunLog
+from mmbench.engine.runner import Runner, runtime_for
 from mmbench.engine.training import Training
 from mmbench.errors import NotApplicable, UsageError, explained, unknown
 from mmbench.options import LoopOptions

@@ -203,6 +203,15 @@ class Trial(ABC):
     @abstractmethod
     def steps_per_epoch(self) -> int: ...
 
+    @property
+    def weights(self) -> int:
+        return sum(parameter.numel() for parameter in self.model.parameters())
+
+    @property
+    def is_small(self) -> bool:
+        """Whether one thread trains it about as fast as several. Only asked if no large model runs."""
+        return self.weights <= 1_000_000
+
     def prepare(self) -> None:  # noqa: B027
         """Let the method look at its data before training, if its family allows that."""
 

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -53,12 +52,12 @@ class Training:
 
     def run(self, label: str) -> dict[str, Any]:
         """Leave the selected weights in the trial's model, and return what happened on the way."""
-        trial, started = self.trial, time.perf_counter()
+        trial, started = self.trial, self.runtime.clock()
         if trial.method.defines("fit"):
             self.log.begin_at(0)
             trial.fit()
             self.log.event(trial.method.take_logged() | {"step": 0, "epoch": 0})
-            return {"seconds": time.perf_counter() - started}
+            return {"seconds": self.runtime.clock() - started}
         self._begin(label)
         at, earlier = self.position, sum(self.position.epoch_seconds) + self.position.seconds
         try:
@@ -73,7 +72,7 @@ class Training:
         trial.model.eval()
         trial.method.finalize()
         kept = ("steps", "selected_epoch", "validation", "loss", "epoch_seconds", "activation_bytes")
-        return {name: getattr(at, name) for name in kept} | {"seconds": earlier + time.perf_counter() - started}
+        return {name: getattr(at, name) for name in kept} | {"seconds": earlier + self.runtime.clock() - started}
 
     def _begin(self, label: str) -> None:
         trial, runtime, budget = self.trial, self.runtime, self.budget
@@ -116,10 +115,10 @@ class Training:
         before = (epoch - 1) * trial.steps_per_epoch
         batches = islice(trial.batches(epoch), at.steps - before, self._last_step - before)
         self._model.train()
-        at.total, started = at.total.to(self.runtime.device), time.perf_counter() - at.seconds
+        at.total, started = at.total.to(self.runtime.device), self.runtime.clock() - at.seconds
         for ids, parts in self.runtime.read_ahead(self._load, batches):
             self.log.step(self._step(parts) | {"step": at.steps + 1, "epoch": epoch}, ids)
-            at.steps, at.seconds = at.steps + 1, time.perf_counter() - started
+            at.steps, at.seconds = at.steps + 1, self.runtime.clock() - started
             self._advance(1)
             self._save_if_due(at.steps)
         self.log.flush()
@@ -133,7 +132,7 @@ class Training:
         at.last_good = self._snapshot()
         if score > at.validation[at.selected_epoch] if self.budget.select == "best" else is_last:
             at.selected_epoch, at.best = epoch, at.last_good
-        at.epoch_seconds.append(time.perf_counter() - started)
+        at.epoch_seconds.append(self.runtime.clock() - started)
         at.total, at.seconds = torch.zeros(()), 0
         self.log.event(trial.method.take_logged() | {"step": at.steps, "epoch": epoch, "validation": score})
         self._save_if_due()

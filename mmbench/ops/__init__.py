@@ -3,6 +3,7 @@
 from mmbench.ops.attention import CrossAttention, attention_bias, split_heads
 from mmbench.ops.boxes import box_iou, complete_iou
 from mmbench.ops.contrastive import LogitScale, anchor_loss, contrastive_loss, mean_cosine, sigmoid_loss
+from mmbench.ops.devices import on_host, to_device
 from mmbench.ops.dropout import Dropout, dropout_factors
 from mmbench.ops.precision import full_precision
 from mmbench.ops.sequences import future_mask, last_step, masked_mean, prefix_mask, resample_steps, sinusoid_positions
@@ -31,6 +32,7 @@ __all__ = [
     "last_step",
     "masked_mean",
     "mean_cosine",
+    "on_host",
     "orthonormalise",
     "paired_volume",
     "pool_tokens",
@@ -39,4 +41,5 @@ __all__ = [
     "sigmoid_loss",
     "sinusoid_positions",
     "split_heads",
+    "to_device",
 ]

@@ -24,21 +24,29 @@ def mean_cosine(anchor: Tensor, *others: Tensor, mask: Tensor | None = None) -> 
 
 
 def contrastive_loss(
-    logits: Tensor, smoothing: float = 0.0, groups: Tensor | None = None, column_logits: Tensor | None = None
+    logits: Tensor,
+    smoothing: float = 0.0,
+    groups: Tensor | None = None,
+    column_logits: Tensor | None = None,
+    present: Tensor | None = None,
 ) -> Tensor:
     """The mean of the row-wise and column-wise cross-entropy of (B, B) logits, with the targets on the diagonal.
 
     Pairs with equal `groups`, such as two clips with one caption, are not each other's negatives.
     Smoothing is spread evenly over the match and its negatives. `column_logits` stands in for `logits` in the
-    column-wise half, for methods that route the two gradients differently.
+    column-wise half, for methods that route the two gradients differently. Pairs that are False in `present` (B,)
+    are left out; if all are, the loss is 0.
     """
     with full_precision(logits, logits if column_logits is None else column_logits) as (logits, by_column):
         allowed = torch.eye(len(logits), dtype=torch.bool, device=logits.device)
-        allowed |= True if groups is None else groups[:, None] != groups
+        negatives = True if groups is None else groups[:, None] != groups
+        allowed |= negatives if present is None else present[:, None] & present & negatives
         log_p = torch.stack([logits, by_column.T]).masked_fill(~allowed, -torch.inf).log_softmax(dim=2)  # (2, B, B)
         match = log_p.diagonal(dim1=1, dim2=2)
         spread = log_p.masked_fill(~allowed, 0).sum(dim=2) / allowed.sum(dim=1)
-        return -((1 - smoothing) * match + smoothing * spread).mean()
+        loss = -((1 - smoothing) * match + smoothing * spread).mean()
+        # A pair without negatives adds nothing, so only the count is left to mend.
+        return loss if present is None else loss * len(present) / present.sum().clamp_min(1)
 
 
 def sigmoid_loss(logits: Tensor, groups: Tensor | None = None) -> Tensor:

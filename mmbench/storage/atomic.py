@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all, whoever else is writing."""
 
+import errno
 import glob
 import os
 import shutil
@@ -9,12 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+_NAME_LETTERS = 50  # of up to four bytes each, which keeps a draft's name within 255
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex}.partial")
+    draft = path.with_name(f".{path.name[:_NAME_LETTERS]}.{uuid.uuid4().hex}.partial")
     try:
         with draft.open("wb") as file:
             yield file
@@ -22,7 +25,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        error.filename = error.filename or (error.errno and str(path))  # "No space left on device" does not say where
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # these do not say where
+            error.filename = error.filename or str(path)
         raise
     finally:
         draft.unlink(missing_ok=True)
@@ -35,7 +39,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def remove_with_drafts(path: Path) -> None:
     """A writer that was killed leaves its draft behind."""
-    for each in (path, *path.parent.glob(f".{glob.escape(path.name[:100])}.*.partial")):
+    for each in (path, *path.parent.glob(f".{glob.escape(path.name[:_NAME_LETTERS])}.*.partial")):
         each.unlink(missing_ok=True)
 
 

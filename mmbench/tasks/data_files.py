@@ -37,6 +37,10 @@ def named_files(folder: Path, *endings: str) -> dict[str, Path]:
     return {ending: paths[0] for ending, paths in found.items()}
 
 
+# HDF5 and zipfile report some damage as a RuntimeError.
+_DAMAGE = (OSError, EOFError, ValueError, TypeError, IndexError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Name the file if it is damaged, or lacks something that its layout should have."""
@@ -46,7 +50,7 @@ def reading(path: Path) -> Iterator[None]:
         raise UsageError(f"{path} lacks an entry that its layout needs: {error.args[0]}.") from error
     except MemoryError as error:
         raise UsageError(f"{path} does not fit in memory.") from error
-    except (OSError, EOFError, ValueError, TypeError, IndexError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         if isinstance(error, ValueError) and "pickle" in str(error):
             raise UsageError(
                 f"{path} holds pickled Python objects or is no NumPy file, so loading it could run code. "

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from mmbench import Features, Items, RetrievalContext
-from mmbench.ops import full_precision, pool_tokens
+from mmbench.ops import full_precision, pool_tokens, to_device
 from mmbench_gram.options import GramOptions
 
 _HEAD_WIDTH = 64
@@ -109,7 +109,7 @@ class MatchingHead(nn.Module):
         chances = (torch.stack([logits, logits.T]).softmax(dim=2) + 1e-4) * wrong
         # The first of independent exponential clocks to ring is a draw in proportion to their rates.
         clocks = torch.empty(chances.shape).exponential_(generator=self._generator).clamp_min(1e-20)
-        wrong_item, wrong_text = (chances / clocks.to(logits.device)).argmax(dim=2)
+        wrong_item, wrong_text = (chances / to_device(clocks, logits.device)).argmax(dim=2)
         own = torch.arange(len(logits), device=logits.device)
         pairs = torch.stack([torch.cat([own, own, wrong_text]), torch.cat([own, wrong_item, own])], dim=1)
         ones, possible = logits.new_ones(len(logits)), wrong.any(dim=1)

@@ -96,11 +96,10 @@ class Gram(RetrievalMethod):
         if self.options.score == "cosine":
             # One InfoNCE loss for each modality, over the rows that have it.
             terms = [
-                self._contrast(anchor[present], [vector[present]], mask[present, index, None], batch.groups[present])
-                for index, (vector, present) in enumerate(zip(vectors, mask.T, strict=True))
-                if present.any()
+                self._contrast(anchor, [vector], present[:, None], batch.groups, present)
+                for vector, present in zip(vectors, mask.T, strict=True)
             ]
-            loss = torch.stack(terms).mean() if terms else 0 * self.temperature
+            loss = torch.stack(terms).sum() / mask.any(dim=0).sum().clamp_min(1)
         else:
             loss = self._contrast(anchor, vectors, mask, batch.groups)
         self.log(contrastive=loss, temperature=self.temperature)
@@ -121,14 +120,16 @@ class Gram(RetrievalMethod):
     def after_step(self) -> None:
         self.temperature.clamp_(0.01, 1)
 
-    def _contrast(self, anchor: Tensor, vectors: list[Tensor], mask: Tensor, groups: Tensor) -> Tensor:
+    def _contrast(
+        self, anchor: Tensor, vectors: list[Tensor], mask: Tensor, groups: Tensor, present: Tensor | None = None
+    ) -> Tensor:
         def logits(anchor: Tensor, vectors: list[Tensor]) -> Tensor:
             return _scores(self.options.score, anchor, vectors, mask) / self.temperature
 
         if not self.options.detach:
-            return contrastive_loss(logits(anchor, vectors), self.options.smoothing, groups)
+            return contrastive_loss(logits(anchor, vectors), self.options.smoothing, groups, present=present)
         by_row, by_column = logits(anchor, [vector.detach() for vector in vectors]), logits(anchor.detach(), vectors)
-        return contrastive_loss(by_row, self.options.smoothing, groups, by_column)
+        return contrastive_loss(by_row, self.options.smoothing, groups, by_column, present)
 
 
 def _scores(score: Score, anchor: Tensor, vectors: list[Tensor], mask: Tensor) -> Tensor:

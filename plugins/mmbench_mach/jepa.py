@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, scaled_dot_product_attention, smooth_l1_loss
 
+from mmbench.ops import to_device
 from mmbench_mach.heads import Texts
 
 
@@ -65,23 +66,30 @@ class Jepa(nn.Module):
         return self.loss(self.student(cells), targets, texts, masks)
 
     def loss(self, projected: Tensor, targets: Tensor, texts: Texts, masks: Tensor) -> Tensor:
-        """Only expressions that mask something are computed, and only their masked cells are predicted."""
+        """Only expressions that mask something are computed, and only their masked cells are predicted.
+
+        `masks` is on the host, where finding those keeps no GPU waiting.
+        """
         picture, expression = masks.any(dim=2).nonzero(as_tuple=True)
         if not len(picture):
             return 0 * projected.sum()
         masks = masks[picture, expression]  # (M, P)
         pair, cell = masks.nonzero(as_tuple=True)
+        slot, slots = masks.cumsum(dim=1)[pair, cell] - 1, int(masks.sum(dim=1).max())
+        picture, expression, pair, cell, slot = (
+            to_device(each, projected.device) for each in (picture, expression, pair, cell, slot)
+        )
         tokens = self.mask_token + self.noise * torch.randn(
-            len(pair), len(self.mask_token), dtype=self.mask_token.dtype, device=masks.device
+            len(pair), len(self.mask_token), dtype=self.mask_token.dtype, device=projected.device
         )
         masked = projected[picture].index_put((pair, cell), tokens.to(projected.dtype))
         pooled = self._shrunk(masked.unflatten(1, self.grid))
         both = torch.cat([self.visual(pooled), self.textual(texts.tokens[picture, expression])], dim=2)
         keys, values = both.unflatten(3, (self.heads, -1)).transpose(2, 3)
-        seen = torch.cat([masks.new_ones(pooled.shape[:2]), texts.mask[picture, expression]], dim=1)
+        seen = torch.cat([texts.mask.new_ones(pooled.shape[:2]), texts.mask[picture, expression]], dim=1)
 
-        slot, asked = masks.cumsum(dim=1)[pair, cell] - 1, self.query(tokens)
-        queries = asked.new_zeros(len(masks), int(slot.max()) + 1, asked.shape[1]).index_put((pair, slot), asked)
+        asked = self.query(tokens)
+        queries = asked.new_zeros(len(masks), slots, asked.shape[1]).index_put((pair, slot), asked)
         queries = queries.unflatten(2, (self.heads, -1)).transpose(1, 2)
         attended = scaled_dot_product_attention(queries, keys, values, seen[:, None, None]).transpose(1, 2).flatten(2)
         found, wanted = (

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from mmbench import Expressions, GroundingBatch, GroundingContext, GroundingMethod, Pictures, UsageError
-from mmbench.ops import full_precision
+from mmbench.ops import full_precision, on_host, to_device
 from mmbench_mach import spectra
 from mmbench_mach.detection import Anchors, decode, detection_losses
 from mmbench_mach.heads import ContrastiveHead, MachHead, Texts
@@ -77,9 +77,10 @@ class MachJepa(GroundingMethod):
         (cells, box_logits), texts, true = self._read(batch.pictures), self._texts(batch.expressions), _on_canvas(batch)
         with full_precision(self._scores(cells, texts), box_logits) as (scores, box_logits):
             anchors, asked = Anchors(self.centres, self.strides), batch.expressions.by_picture[1]
-            terms = detection_losses(scores, box_logits, anchors, _SIDE * true, batch.meant_by, asked)
+            boxes = to_device(_SIDE * true, scores.device)
+            terms = detection_losses(scores, box_logits, anchors, boxes, batch.meant_by, asked)
         for level, (stream, own, grid) in enumerate(zip(self.streams, cells, self.pyramid.grids, strict=False)):
-            masks = box_masks(true, batch.meant_by, asked.shape[1], grid)
+            masks = box_masks(true, on_host(batch.meant_by), asked.shape[1], grid)
             terms[self._named("jepa", level)] = self.options.alpha * stream(own, texts, masks)
         self.log(**terms)
         return torch.stack(list(terms.values())).sum()
@@ -110,7 +111,7 @@ class MachJepa(GroundingMethod):
         texts, true = self._texts(batch.expressions), _on_canvas(batch)
         for level, (stream, cells) in enumerate(zip(self.streams, self._read(batch.pictures)[0], strict=False)):
             assert isinstance(stream, Jepa)
-            masks = box_masks(true, batch.meant_by, texts.mask.shape[1], stream.grid)
+            masks = box_masks(true, on_host(batch.meant_by), texts.mask.shape[1], stream.grid)
             row = [int((masks.sum(dim=(1, 2)) * (~masks).sum(dim=2).amin(dim=1)).argmax())]
             own = Texts._make(each[row] for each in texts)
             for name, matrix in spectra.gradient_covariances(
@@ -144,4 +145,5 @@ class MachJepa(GroundingMethod):
 
 
 def _on_canvas(batch: GroundingBatch) -> Tensor:
-    return batch.pictures.to_canvas(batch.boxes, torch.arange(len(batch.boxes), device=batch.boxes.device)[:, None])
+    """The true boxes, on the host."""
+    return batch.pictures.to_canvas(on_host(batch.boxes), torch.arange(len(batch.boxes))[:, None])

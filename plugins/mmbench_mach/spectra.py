@@ -68,7 +68,7 @@ def gradient_covariances(jepa: Jepa, cells: Tensor, texts: Texts, masks: Tensor,
     `floor` is the same sum over data of a known low rank, which shows what rounding alone adds.
     """
     jepa, cells = copy.deepcopy(jepa).cpu().double(), cells.detach().cpu().double().requires_grad_()
-    texts, masks = Texts(texts.tokens.cpu().double(), texts.mask.cpu(), texts.sentences.cpu().double()), masks.cpu()
+    texts = Texts(texts.tokens.cpu().double(), texts.mask.cpu(), texts.sentences.cpu().double())
     basis = torch.randn(FLOOR_RANK, cells.shape[2], dtype=torch.float64)
     with torch.enable_grad():
         projected, targets = jepa.student(cells), jepa.teacher(cells).detach()

@@ -14,6 +14,7 @@ from mmbench.backbones.towers import Part
 from mmbench.backbones.trainable import PartReader
 from mmbench.errors import MMBenchError
 from mmbench.media.sources import Source
+from mmbench.ops import to_device
 from mmbench.storage.hashing import digest, file_digests
 from mmbench.tasks.base_to_novel.collection import Picture
 
@@ -91,7 +92,7 @@ class Images:
     def pixels(self) -> Tensor:
         """(B, H, W, 3) bytes, for `FrozenTowers.prompted_images`."""
         parts = [own[0] for own in self._album.parts(self._rows, self._view)]
-        return self._album.frozen.tower("image").collate(parts).to(self._album.frozen.runtime.device)
+        return to_device(self._album.frozen.tower("image").collate(parts), self._album.frozen.runtime.device)
 
     @cached_property
     def others(self) -> "Images":

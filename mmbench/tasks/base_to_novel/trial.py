@@ -12,6 +12,7 @@ from mmbench.console import progress
 from mmbench.engine.interfaces import Batch, Outcome, Trial
 from mmbench.engine.method import Objective
 from mmbench.errors import MMBenchError, UsageError
+from mmbench.ops import to_device
 from mmbench.options import MethodOptions
 from mmbench.runtime import Runtime
 from mmbench.storage.hashing import file_digests, marks_of
@@ -102,7 +103,7 @@ class FewShotTrial(Trial):
             return self.method.loss(batch)
 
     def _batch(self, labelled: Labelled, rows: np.ndarray, view: int = 0) -> ClassificationBatch:
-        labels = labelled.labels[rows].to(self.runtime.device)
+        labels = to_device(labelled.labels[rows], self.runtime.device)
         return ClassificationBatch(Images(labelled.album, rows, view, self.seed), labelled.classes, labels)
 
     def _hits(self, labelled: Labelled, label: str) -> dict[str, np.ndarray]:

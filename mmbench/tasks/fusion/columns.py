@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from mmbench.backbones.words import WordEncoder
-from mmbench.ops import prefix_mask
+from mmbench.ops import prefix_mask, to_device
 from mmbench.tasks.fusion.noise import FeatureNoise, misspell, picture_noise
 from mmbench.tasks.fusion.splits import id_hashes
 from mmbench.tasks.fusion.stream import Stream
@@ -58,7 +58,7 @@ class StoredColumn(Column):
         return values, mask
 
     def encode(self, loaded: tuple[np.ndarray, np.ndarray], keys: torch.Tensor) -> Stream:
-        values, mask = (torch.from_numpy(each).to(self.device) for each in loaded)
+        values, mask = (to_device(each, self.device) for each in loaded)
         return Stream(values / 255 if values.dtype == torch.uint8 else values, mask, keys)
 
     def noise(self, rows: np.ndarray, clean: Stream) -> Callable[[float], Stream]:
@@ -104,8 +104,8 @@ class TextColumn(Column):
         if self._keeps_steps:
             states = list(map(_stretched, states, lengths.tolist()))
         states = [each[: self.task.max_steps] for each in states]
-        values = torch.nn.utils.rnn.pad_sequence(states, batch_first=True).to(self.device, torch.float32)
-        mask = prefix_mask(torch.tensor([len(each) for each in states], device=self.device), values.shape[1])
+        values = to_device(torch.nn.utils.rnn.pad_sequence(states, batch_first=True), self.device).float()
+        mask = prefix_mask(to_device([len(each) for each in states], self.device), values.shape[1])
         return Stream(values, mask, keys).padded_to(max(1, values.shape[1]))
 
     def noise(self, rows: np.ndarray, clean: Stream) -> Callable[[float], Stream]:

@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from mmbench.ops import on_host, to_device
 from mmbench.tasks.fusion.stream import Stream
 
 _FIRST_CHANNELS, _MOST_CHANNELS = 6, 384
@@ -23,6 +24,7 @@ class PictureEncoder(nn.Module):
 
     def forward(self, stream: Stream) -> Stream:
         # Valid steps only, or padding would enter the batch norm's statistics.
-        vectors = self.layers(stream.values[stream.mask])
+        valid = tuple(to_device(on_host(stream.mask).nonzero().T, stream.mask.device))
+        vectors = self.layers(stream.values[valid])
         padded = vectors.new_zeros(*stream.mask.shape, self.width)
-        return stream.with_values(padded.index_put((stream.mask,), vectors))
+        return stream.with_values(padded.index_put(valid, vectors))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mmbench.ops import resample_steps
+from mmbench.ops import resample_steps, to_device
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Stream:
         return replace(self, values=values)
 
     def to(self, device: torch.device) -> "Stream":
-        return Stream(*(each.to(device) for each in (self.values, self.mask, self.keys)))
+        return Stream(*(to_device(each, device) for each in (self.values, self.mask, self.keys)))
 
     def zero_padded(self) -> "Stream":
         valid = self.mask.view(*self.mask.shape, *[1] * (self.values.ndim - 2))

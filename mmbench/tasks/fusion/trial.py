@@ -1,6 +1,5 @@
 """One fusion method with one seed: its batches, its validation and its test."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from mmbench.engine.interfaces import Batch, Outcome, Trial
 from mmbench.engine.method import Objective
 from mmbench.errors import MMBenchError
+from mmbench.ops import to_device
 from mmbench.options import MethodOptions
 from mmbench.runtime import Runtime
 from mmbench.storage.hashing import marks_of
@@ -29,6 +29,7 @@ K = TypeVar("K")
 
 # Without gradients a pass takes this many steps, or values, if that is more than a training batch has.
 _PASS_STEPS, _PASS_VALUES = 4096, 1 << 21
+_SMALL_STEP = 10**8  # multiplications, up to which a second thread was not seen to help
 
 
 class Loaded(NamedTuple):
@@ -72,6 +73,13 @@ class FusionTrial(Trial):
     def steps_per_epoch(self) -> int:
         return -(-len(self.task.rows["train"]) // self.task.options.batch_size)
 
+    @property
+    def is_small(self) -> bool:
+        """Every weight is used at every step of every sample, and a CNN's at every pixel."""
+        context = self.method.context
+        products = self.weights * self.task.options.batch_size * max(context.steps.values(), default=1)
+        return products <= _SMALL_STEP and not context.pictures
+
     def fit(self) -> None:
         def data(rows: np.ndarray) -> FusionData:
             return FusionData(lambda: self.batch(self._load(rows)).inputs, self._targets(rows))
@@ -99,9 +107,9 @@ class FusionTrial(Trial):
 
     def test(self) -> Outcome:
         task, labels = self.task, self.targets.labels[self.task.rows["test"]]
-        started = time.perf_counter()
+        started = self.runtime.clock()
         outputs = self._outputs("test")
-        details: dict[str, Any] = {"inference_seconds": time.perf_counter() - started, "sha256": task.samples.sha256}
+        details: dict[str, Any] = {"inference_seconds": self.runtime.clock() - started, "sha256": task.samples.sha256}
         scores = metrics(self.targets.kind, self.targets.predictions(outputs), labels)
         if task.options.noise != "off":
             found = self._over("test", self._damaged_outputs)
@@ -166,7 +174,7 @@ class FusionTrial(Trial):
         return Loaded(rows, {name: column.load(rows) for name, column in self.columns.items()})
 
     def _streams(self, loaded: Loaded) -> Streams:
-        keys = self._keys[loaded.rows].to(self.runtime.device)
+        keys = to_device(self._keys[loaded.rows], self.runtime.device)
         return {name: column.encode(loaded.columns[name], keys) for name, column in self.columns.items()}
 
     def _inputs(self, streams: Streams, rows: np.ndarray) -> FusionInputs:
@@ -176,4 +184,4 @@ class FusionTrial(Trial):
         return FusionInputs(streams, (len(rows), *self.targets.steps))
 
     def _targets(self, rows: np.ndarray) -> Tensor:
-        return self.targets.for_method(rows).to(self.runtime.device)
+        return to_device(self.targets.for_method(rows), self.runtime.device)

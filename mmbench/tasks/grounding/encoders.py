@@ -15,6 +15,7 @@ from mmbench.backbones.towers import ImageTower, Part, as_map
 from mmbench.backbones.trainable import PartReader, TrainableColumn
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import Kind, Source
+from mmbench.ops import to_device
 from mmbench.options import Needs
 from mmbench.runtime import Runtime
 
@@ -73,7 +74,7 @@ class Encoders:
                 features = column.encode(column.load(range(len(sources))))
         else:
             features = self._cached(self.frozen.main, "text", sources, self._text_tokens)
-        return features[torch.tensor([place[text] for text in texts], device=self.runtime.device)]
+        return features[to_device([place[text] for text in texts], self.runtime.device)]
 
     def truncated(self, texts: Sequence[str]) -> int:
         """How many of these texts some encoder in use had to cut."""
@@ -95,7 +96,7 @@ class Encoders:
             assert cells is not None
             return [as_map(cells)]
         tower, device = self._picture_tower, self.runtime.device
-        pixels = tower.collate(decoded or self.decode(pictures)).to(device)
+        pixels = to_device(tower.collate(decoded or self.decode(pictures)), device)
         with self.runtime.autocast(), torch.set_grad_enabled(bool(self.towers) and torch.is_grad_enabled()):
             return [each.float() for each in through(tower, tower.maps, pixels)]
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from mmbench.backbones.features import Features
 from mmbench.backbones.towers import Part, padded_frame
 from mmbench.media.image import read_picture
+from mmbench.ops import on_host, to_device
 from mmbench.tasks.grounding.encoders import Encoders
 from mmbench.tasks.grounding.scenes import Scene
 
@@ -37,7 +38,7 @@ class Pictures:
     @cached_property
     def sizes(self) -> Tensor:
         """(B, 2) widths and heights."""
-        return torch.tensor(self._sizes, dtype=torch.float32, device=self._device)
+        return to_device(self._sizes, self._device, torch.float32)
 
     @cached_property
     def images(self) -> list[Image.Image]:
@@ -52,17 +53,17 @@ class Pictures:
     @cached_property
     def candidates(self) -> list[Tensor] | None:
         """Each picture's annotated boxes, in no telling order. None unless task.candidates=true."""
-        return None if self._objects is None else [torch.tensor(own, device=self._device) for own in self._objects]
+        return None if self._objects is None else [to_device(own, self._device) for own in self._objects]
 
     def to_canvas(self, boxes: Tensor, owners: Tensor) -> Tensor:
         """From pixels to the square that the maps cover, which runs from 0 to 1."""
-        start, span = self._frames[owners].split(4, dim=-1)
-        return start + span * boxes / self.sizes[owners].repeat(*[1] * owners.ndim, 2)
+        start, span, sizes = self._placement(owners)
+        return start + span * boxes / sizes
 
     def to_pixels(self, boxes: Tensor, owners: Tensor) -> Tensor:
         """From the canvas to pixels, cut to the picture."""
-        start, span = self._frames[owners].split(4, dim=-1)
-        return ((boxes - start) / span).clamp(0, 1) * self.sizes[owners].repeat(*[1] * owners.ndim, 2)
+        start, span, sizes = self._placement(owners)
+        return ((boxes - start) / span).clamp(0, 1) * sizes
 
     def crops(self, boxes: Tensor, owners: Tensor) -> Tensor:
         """(n, d) unit vectors of the backbone for boxes in pixels, each cut out and squashed. They are cached."""
@@ -81,12 +82,16 @@ class Pictures:
         if self._encoders.runs_pictures:
             self._decoded = self._encoders.decode(self._sources)
 
+    def _placement(self, owners: Tensor) -> Sequence[Tensor]:
+        """Where each owner starts on the canvas, how much it covers, and its size, for all four coordinates."""
+        return (on_host(self._frames) if owners.device.type == "cpu" else self._frames)[owners].split(4, dim=-1)
+
     @cached_property
     def _frames(self) -> Tensor:
-        """(B, 8): where each picture starts on the canvas and how much it covers, for all four coordinates."""
         side = self._encoders.padded_side
-        frames = [padded_frame(size, side) if side else (0, 0, 1, 1) for size in self._sizes]
-        return (torch.tensor(frames, device=self._device) / (side or 1))[:, [0, 1, 0, 1, 2, 3, 2, 3]]
+        frames = torch.tensor([padded_frame(size, side) if side else (0, 0, 1, 1) for size in self._sizes])
+        pairs = *(frames / (side or 1)).split(2, dim=1), on_host(self.sizes)
+        return to_device(torch.cat([pair.repeat(1, 2) for pair in pairs], dim=1), self._device)
 
 
 class Expressions:
@@ -104,11 +109,8 @@ class Expressions:
     @cached_property
     def owners(self) -> Tensor:
         """(Q,): the picture that each is about."""
-        return (
-            torch.arange(len(self._counts))
-            .repeat_interleave(torch.tensor(self._counts))
-            .to(self._encoders.runtime.device)
-        )
+        owners = torch.arange(len(self._counts)).repeat_interleave(torch.tensor(self._counts))
+        return to_device(owners, self._encoders.runtime.device)
 
     @cached_property
     def features(self) -> Features:
@@ -120,7 +122,7 @@ class Expressions:
         """(B, N) rows, padded by repeating a picture's last, and a mask: `x[rows][mask]` is `x` again."""
         counts, places = torch.tensor(self._counts)[:, None], torch.arange(max(self._counts))
         rows = counts.cumsum(dim=0) - counts + torch.minimum(places, counts - 1)
-        return rows.to(self._encoders.runtime.device), (places < counts).to(self._encoders.runtime.device)
+        return to_device(rows, self._encoders.runtime.device), to_device(places < counts, self._encoders.runtime.device)
 
     @cached_property
     def others(self) -> "Expressions":

@@ -11,6 +11,7 @@ import torch
 from mmbench.console import progress
 from mmbench.engine.interfaces import Batch, Conditions, Outcome, Trial
 from mmbench.engine.method import Objective
+from mmbench.ops import to_device
 from mmbench.options import MethodOptions
 from mmbench.storage.hashing import marks_of
 from mmbench.tasks.grounding import scoring
@@ -115,7 +116,7 @@ class GroundingTrial(Trial):
         most = max(len(boxes) for _, boxes in drawn)
         padded = [[*boxes, *[((0.0, 0.0, 0.0, 0.0), -1)] * (most - len(boxes))] for _, boxes in drawn]
         boxes, meant_by = (
-            torch.tensor([[each[n] for each in own] for own in padded], device=self.runtime.device) for n in (0, 1)
+            to_device([[each[n] for each in own] for own in padded], self.runtime.device) for n in (0, 1)
         )
         return GroundingBatch(
             self._pictures(scenes), Expressions(self.encoders, [texts for texts, _ in drawn]), boxes, meant_by

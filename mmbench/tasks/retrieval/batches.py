@@ -7,12 +7,12 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from mmbench.backbones.columns import Column
 from mmbench.backbones.features import Features
 from mmbench.engine.interfaces import Batch
 from mmbench.errors import MMBenchError
+from mmbench.ops import to_device
 from mmbench.tasks.retrieval.corpus import Item, Split
 from mmbench.tasks.retrieval.embedding import Columns, Embedder, encode_columns, item_tokens, load_columns
 from mmbench.tasks.retrieval.method import RetrievalBatch
@@ -78,9 +78,7 @@ class Batches:
             embedded, gather = texts(), partial(runtime.gather, total=len(rows))
             items = model.embed_items(encode_columns(columns, own_items))
             joined = {name: features.map(gather) for name, features in items.items()}
-            return RetrievalBatch(
-                embedded, joined, *(torch.tensor(each, device=runtime.device) for each in (groups, ids))
-            )
+            return RetrievalBatch(embedded, joined, *(to_device(each, runtime.device) for each in (groups, ids)))
 
         return batch
 
@@ -98,5 +96,5 @@ class Batches:
             if len(part)
         ]
         place = {row: index for index, row in enumerate(distinct)}
-        places = torch.tensor([[place[row] for row in own] for own in groups], device=self._model.runtime.device)
+        places = to_device([[place[row] for row in own] for own in groups], self._model.runtime.device)
         return lambda: Features.join([part() for part in parts])[places]

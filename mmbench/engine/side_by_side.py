@@ -1,0 +1,74 @@
+"""Runs too small to keep several threads busy take a core each, in copies of this process.
+
+A copy starts with torch imported and the features in memory, which would take a new process seconds.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, TypeVar
+
+from mmbench.console import without_bars
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Windows cannot fork, and the system libraries of macOS do not survive it.
+POSSIBLE = sys.platform == "linux"
+
+
+def side_by_side(work: Callable[[T], R], groups: Sequence[Sequence[T]], cores: int) -> Iterator[tuple[T, R]]:
+    """Each input with its result, as they finish. A group's inputs are worked through in order, by one copy.
+
+    Once a copy fails, no more are started. What is left is for the caller to do, who then meets the error itself.
+    """
+    # A last round that left cores idle would take as long as a full one, so its groups join the earlier rounds.
+    most = -(-len(groups) // max(1, len(groups) // cores))
+    context, waiting = multiprocessing.get_context("fork"), deque(groups)
+    running: dict[Any, tuple[BaseProcess, deque[T]]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < most:
+                (receiver, sender), group = context.Pipe(duplex=False), waiting.popleft()
+                process = context.Process(target=_work_through, args=(work, group, sender), daemon=True)
+                process.start()
+                sender.close()
+                running[receiver] = process, deque(group)
+            for ready in wait(list(running)):
+                assert isinstance(ready, Connection)
+                try:
+                    result = ready.recv()
+                except (EOFError, OSError):
+                    ended, left = running.pop(ready)
+                    ended.join()
+                    if left:
+                        waiting.clear()
+                else:
+                    yield running[ready][1].popleft(), result
+    finally:
+        for unfinished, _ in running.values():
+            unfinished.kill()
+            unfinished.join()
+
+
+def _work_through(work: Callable[[T], R], group: Sequence[T], results: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    without_bars()
+    with suppress(Exception):
+        for each in group:
+            results.send(work(each))
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

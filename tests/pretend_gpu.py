@@ -1,0 +1,116 @@
+"""A second device that computes on the CPU, and objects to what a GPU would object to or wait for.
+
+It shows nothing of a GPU's speed, kernels or half precision. Installing it changes torch for the whole process.
+"""
+
+import contextlib
+
+import accelerate
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
+
+aten = torch.ops.aten
+NAME = "pretend"
+COPIES = (aten._to_copy.default, aten.copy_.default)
+INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+class OnDevice(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, inner):
+        layout = {"strides": inner.stride(), "storage_offset": inner.storage_offset(), "dtype": inner.dtype}
+        self = cls._make_wrapper_subclass(cls, inner.shape, device=f"{NAME}:0", **layout)
+        self.inner = inner
+        return self
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def untyped_storage(self):
+        return self.inner.untyped_storage()
+
+    def __repr__(self):
+        return f"OnDevice({self.inner})"
+
+    @classmethod
+    def __torch_dispatch__(cls, operation, types, arguments=(), keywords=None):
+        return Device().__torch_dispatch__(operation, types, arguments, keywords)
+
+
+class Device(TorchDispatchMode):
+    may_wait = True
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        keywords = keywords or {}
+        tensors = [each for each in pytree.tree_leaves((arguments, keywords)) if isinstance(each, torch.Tensor)]
+        reads = any(isinstance(each, OnDevice) for each in tensors)
+        writes = torch.device(keywords["device"]).type == NAME if keywords.get("device") else reads
+        if not (reads or writes):
+            return operation(*arguments, **keywords)
+        if waits(operation, arguments, keywords, tensors, writes) and not Device.may_wait:
+            raise RuntimeError(f"The host waits for {operation}")
+        inner, named = pytree.tree_map_only(OnDevice, lambda each: each.inner, (arguments, keywords))
+        result = operation(*inner, **(named | {"device": "cpu"} if keywords.get("device") else named))
+        if not (isinstance(arguments[0], OnDevice) if operation is aten.copy_.default else writes):
+            return result
+        result = pytree.tree_map_only(torch.Tensor, OnDevice, result)
+        return result if result is None else return_and_correct_aliasing(operation, arguments, keywords, result)
+
+
+def waits(operation, arguments, keywords, tensors, writes):
+    on_host = [each for each in tensors if not isinstance(each, OnDevice)]
+    if operation in COPIES:
+        crosses = bool(on_host) or not writes
+        return crosses and not (keywords.get("non_blocking") or arguments[2:] == (True,))
+    if operation.overloadpacket in INDEXING and isinstance(arguments[0], OnDevice):
+        indices = [each for each in arguments[1] if each is not None]
+        on_host = [each for each in on_host if not any(each is index for index in indices)]
+        if not any(each.ndim for each in on_host):
+            return any(not isinstance(each, OnDevice) or each.dtype == torch.bool for each in indices)
+    if any(each.ndim for each in on_host) and len(on_host) < len(tensors):
+        raise RuntimeError(f"{operation} got tensors on two devices")
+    return bool(READS_VALUES & set(operation.tags))
+
+
+@contextlib.contextmanager
+def forbidding_waits():
+    Device.may_wait = False
+    try:
+        yield
+    finally:
+        Device.may_wait = True
+
+
+class Backend(_DummyBackendModule):
+    get_rng_state = staticmethod(lambda *_: torch.get_rng_state())
+    set_rng_state = staticmethod(lambda state, *_: torch.set_rng_state(state))
+    get_amp_supported_dtype = staticmethod(lambda: [torch.bfloat16, torch.float16])
+
+
+class HostGenerator(torch.Generator):
+    def __new__(cls, device=None):
+        return super().__new__(cls)
+
+
+def gru_cell(inputs, hidden, state, input_bias=0, hidden_bias=0):
+    """The one kernel that torch asks of a device and has not got for a CPU."""
+    (reset, keep, new), (own_reset, own_keep, own_new) = (
+        (inputs + input_bias).chunk(3, 1),
+        (hidden + hidden_bias).chunk(3, 1),
+    )
+    return (new + (reset + own_reset).sigmoid() * own_new).tanh().lerp(state, (keep + own_keep).sigmoid()), state
+
+
+def install():
+    _setup_privateuseone_for_python_backend(NAME, Backend())
+    torch._C._set_only_lift_cpu_tensors(True)  # so that torch.tensor(..., device=) is seen as the copy that it is
+    torch.autograd.set_multithreading_enabled(False)
+    torch.library.impl("aten::_thnn_fused_gru_cell", "AutogradPrivateUse1", gru_cell)
+    torch.Generator = HostGenerator
+    torch.accelerator.empty_cache = lambda: None
+    accelerate.PartialState.default_device = torch.device(NAME, 0)
+    Device().__enter__()
