@@ -7,13 +7,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from measuring import measure, verdict
+from measuring import DEVICE, measure, verdict
 from mmbench.ops import CrossAttention, split_heads
 from mmbench_gramformer import VolumetricAttention
 
 WIDTH, HEADS = 40, 5
 # Steps, batch size, timed passes, and the speed-up wanted over determinants.
-SIZES = ((50, 32, 40, 3), (200, 8, 15, None), (500, 4, 9, 8))
+SIZES: tuple[tuple[int, int, int, int | None], ...] = ((50, 32, 40, 3), (200, 8, 15, None), (500, 4, 9, 8))
+MOST_OF_FUSED = 3
+if DEVICE == "cuda":
+    SIZES, MOST_OF_FUSED = ((50, 32, 100, None), (500, 32, 30, 10), (2000, 4, 15, 10)), 2
 
 
 def by_library(q: Tensor, keys: list[Tensor]) -> Tensor:
@@ -49,8 +52,8 @@ def per_pair(determinant: Callable[..., Tensor], layer: VolumetricAttention, x: 
 
 def build(side: str, steps: int, batch: int) -> Callable[[], list[float]]:
     torch.manual_seed(0)
-    layer, fused = VolumetricAttention(WIDTH, HEADS, 2), CrossAttention(WIDTH, HEADS)
-    x, contexts = (torch.randn(*lead, batch, steps, WIDTH, requires_grad=True) for lead in ((), (2,)))
+    layer, fused = VolumetricAttention(WIDTH, HEADS, 2).to(DEVICE), CrossAttention(WIDTH, HEADS).to(DEVICE)
+    x, contexts = (torch.randn(*lead, batch, steps, WIDTH).to(DEVICE).requires_grad_() for lead in ((), (2,)))
     sides: dict[str, Callable[..., Tensor]] = {
         "volumetric": layer,
         "linalg.det": functools.partial(per_pair, by_library, layer),
@@ -82,7 +85,16 @@ def main() -> bool:
         if wanted:
             faster = min(found["linalg.det"].seconds, found["cofactors"].seconds) / ours.seconds
             met.append(verdict(f"at least {wanted}x faster than linalg.det and cofactors", faster >= wanted))
-        met.append(verdict("at most 3x the time of fused attention", ours.seconds <= 3 * found["fused"].seconds))
+        met.append(
+            verdict(
+                f"at most {MOST_OF_FUSED}x the time of fused attention",
+                ours.seconds <= MOST_OF_FUSED * found["fused"].seconds,
+            )
+        )
+    short, long = (measure(build, "volumetric", steps, 4, repeats=1).added_mb for steps in (1000, 4000))
+    met.append(
+        verdict(f"4,000 steps take {long:.0f} MB, and 1,000 take {short:.0f}: at most four times", long <= 4 * short)
+    )
     return all(met)
 
 

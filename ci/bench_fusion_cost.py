@@ -5,10 +5,7 @@
 Each run is a process of its own, so its peak memory owes nothing to another's. The plot goes to docs/fusion-cost.png.
 """
 
-import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -17,7 +14,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from measuring import verdict
+from measuring import verdict, whole_command
 
 METHODS = ("gramformer", "gramformer:concat", "mult")
 COUNTS = range(2, 7)
@@ -42,7 +39,7 @@ def cost(method: str, data: Path) -> dict[str, float]:
     command = f"eval --method {method} --task fusion --seeds 0 --json --set task.epochs=4 --set task.noise=off --data"
     scratch = {"MMBENCH_CACHE": str(data.parent), "MMBENCH_DB": str(data.with_suffix(".db"))}
     arguments = [sys.executable, "-m", "mmbench", *command.split(), str(data)]
-    (row,) = json.loads(subprocess.run(arguments, env=os.environ | scratch, check=True, capture_output=True).stdout)
+    (row,) = whole_command(arguments, scratch).output
     return {
         "parameters": row["cost"]["parameters"],
         # The first epoch includes warming up.

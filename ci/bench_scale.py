@@ -4,15 +4,14 @@ Retrieval ranks up to 50,000 texts against 10,000 pictures with `tiny`. Fusion h
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from measuring import whole_command
 
 MOST_MB = 4000
 
@@ -39,15 +38,8 @@ def sequences(folder: Path, count: int) -> list[str]:
 
 
 def measured(arguments: list[str], folder: Path) -> tuple[float, float]:
-    environment = os.environ | {"MMBENCH_CACHE": str(folder / "cache"), "MMBENCH_DB": str(folder / "results.db")}
-    started, quiet = time.perf_counter(), subprocess.DEVNULL
-    process = subprocess.Popen(
-        [sys.executable, "-m", "mmbench", "eval", *arguments], env=environment, stdout=quiet, stderr=quiet
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"This failed: mmbench eval {' '.join(arguments)}")
-    return time.perf_counter() - started, usage.ru_maxrss / 1000
+    environment = {"MMBENCH_CACHE": str(folder / "cache"), "MMBENCH_DB": str(folder / "results.db")}
+    return whole_command([sys.executable, "-m", "mmbench", "eval", *arguments], environment)[:2]
 
 
 def main() -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from measuring import measure, verdict
+from measuring import DEVICE, measure, verdict
 from mmbench.ops import gram_volume
 
 
@@ -25,21 +25,21 @@ def determinant_per_pair(anchor: Tensor, *others: Tensor) -> Tensor:
 
 def build(ours: bool, count: int, width: int, k: int) -> Callable[[], np.ndarray]:
     torch.manual_seed(0)
-    vectors = [torch.nn.functional.normalize(torch.randn(count, width) + 0.5, dim=1) for _ in range(k)]
+    vectors = [torch.nn.functional.normalize(torch.randn(count, width) + 0.5, dim=1).to(DEVICE) for _ in range(k)]
     function = gram_volume if ours else determinant_per_pair
-    return lambda: function(*vectors)[::50, ::50].numpy().copy()
+    return lambda: function(*vectors)[::50, ::50].cpu().numpy().copy()
 
 
 def main(count: int = 5000, width: int = 512) -> bool:
-    met = True
+    met, wanted = True, 4 if DEVICE == "cpu" else 10
     for k in (3, 4):
         ours, theirs = (measure(build, side, count, width, k, repeats=5) for side in (True, False))
         np.testing.assert_allclose(ours.result, theirs.result, atol=1e-4)
         speed, memory = theirs.seconds / ours.seconds, theirs.added_mb / ours.added_mb
-        print(f"N={count}, d={width}, k={k}, {torch.get_num_threads()} threads")
+        print(f"N={count}, d={width}, k={k}, on the {DEVICE}")
         print(f"  gram_volume  {ours.seconds:6.3f} s  {ours.added_mb:6.0f} MB")
         print(f"  determinant  {theirs.seconds:6.3f} s  {theirs.added_mb:6.0f} MB")
-        met &= verdict(f"{speed:.1f}x faster (target 4x)", speed >= 4)
+        met &= verdict(f"{speed:.1f}x faster (target {wanted}x)", speed >= wanted)
         met &= verdict(f"1/{memory:.1f} of the memory (target 1/10)", memory >= 10)
     return met
 

@@ -48,6 +48,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
+    torch.set_num_threads(1)  # or seeds would run side by side, out of a test's sight
     monkeypatch.setenv("MMBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("MMBENCH_DB", str(tmp_path / "results.db"))
     monkeypatch.delenv("MMBENCH_DATA", raising=False)

@@ -8,7 +8,7 @@ from torch import nn
 import builders
 import mmbench
 from mmbench import MethodSpec, MMBenchError, RetrievalMethod, UsageError
-from mmbench.engine import execute
+from mmbench.engine import training
 from mmbench.leaderboard.store import Store
 from mmbench.ops import contrastive_loss
 from mmbench.storage.locations import database_path
@@ -141,9 +141,9 @@ def test_a_method_can_fit_itself(evaluate):
 
 
 def test_finished_runs_are_not_repeated_and_seeds_add_up(evaluate, monkeypatch):
-    trained, train = [], execute.Training.run
+    trained, train = [], training.Training.run
     monkeypatch.setattr(
-        execute.Training, "run", lambda self, label: trained.append(self.trial.seed) or train(self, label)
+        training.Training, "run", lambda self, label: trained.append(self.trial.seed) or train(self, label)
     )
     (two,), (three,), (one,) = (evaluate("gram", seeds) for seeds in ([0, 1], [2, 1, 0], [1]))
     assert trained == [0, 1, 2]

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import mmbench
 from mmbench import Features, RetrievalBatch, RetrievalContext, RetrievalData
-from mmbench.engine import execute
+from mmbench.engine import training
 from mmbench.ops import gram_volume
 from mmbench_gram.captions import GENERIC_CAPTIONS
 from mmbench_gram.method import Gram
@@ -170,8 +170,8 @@ def test_an_untrained_matching_head_keeps_the_first_stage_order(pairs):
 
 
 def test_ablate_trains_once_for_each_arm_that_differs_in_training(manifest, monkeypatch, tmp_path):
-    trained, train = [], execute.Training.run
-    monkeypatch.setattr(execute.Training, "run", lambda self, label: trained.append(label) or train(self, label))
+    trained, train = [], training.Training.run
+    monkeypatch.setattr(training.Training, "run", lambda self, label: trained.append(label) or train(self, label))
     arguments = {"data": manifest, "backbone": "tiny", "seeds": [4]}
     arguments["settings"] = {"task.epochs": 2, "task.frames": 1, "task.select": "last", "method.matching_width": 64}
     rows = {row["method"]: row for row in mmbench.ablate("gram", "retrieval", **arguments)}
