@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test leaderboard bench
+.PHONY: setup demo test test-gpu leaderboard bench
 
 setup: $(VENV)/.installed
 
@@ -25,6 +25,9 @@ test: setup
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist worksteal
+
+test-gpu: setup
+	$(BIN)/pytest -m gpu tests/gpu
 
 leaderboard: setup
 	$(BIN)/python ci/build_leaderboard.py --output site

@@ -1,9 +1,10 @@
-"""What a plugin's data pipeline builds on: generated text, the pictures to write it about, and progress.
+"""What a plugin's own commands build on: generated text, the pictures to write it about, progress and output files.
 
 Importing it imports no torch.
 """
 
 from mmbench.console import note, progress
+from mmbench.figures import figure_file
 from mmbench.generation.asking import Inquiry, ask
 from mmbench.generation.command import generation_options
 from mmbench.generation.journal import Journal
@@ -26,6 +27,7 @@ __all__ = [
     "Question",
     "Sample",
     "ask",
+    "figure_file",
     "find_shards",
     "generation_options",
     "is_expression_key",

@@ -66,7 +66,7 @@ class Runtime:
         return map(load, batches) if self.on_cpu else prefetch(load, batches, workers=1, ahead=2)
 
     def passes(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
-        """These rows in passes without gradients. `np.concatenate(passes).argsort()` puts their results in order."""
+        """These rows in passes without gradients."""
         if self.rebatch:
             rows, size = np.random.default_rng(0).permutation(rows), self.rebatch
         return [rows[start : start + size] for start in range(0, len(rows), size)]
@@ -109,11 +109,6 @@ class Runtime:
     def mean_loss(self, loss: Tensor, weight: float) -> Tensor:
         """The mean over the joined batch, from each process's mean over its `weighted_share`."""
         return loss if self.processes == 1 else self.gather(weight * loss[None], self.processes).mean()
-
-    def joined(self, results: list[dict[T, np.ndarray]]) -> dict[T, np.ndarray]:
-        """The named rows of every process's `share` of some passes, end to end in the order of the passes."""
-        everything = self.unshare(results)
-        return {name: np.concatenate([result[name] for result in everything]) for name in everything[0]}
 
     def even_share(self, batch: Sequence[T]) -> list[T]:
         """This process's rows of a batch. All get equally many; `gather` drops the rows that pad the last."""

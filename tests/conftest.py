@@ -58,7 +58,8 @@ def isolated(tmp_path, monkeypatch):
 def shared_cache(tmp_path_factory, monkeypatch):
     """For tests that are not about the cache, so that demo data and `tiny-shapes` are made once."""
     root = tmp_path_factory.getbasetemp()
-    monkeypatch.setenv("MMBENCH_CACHE", str((root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "cache"))
+    folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "cache"
+    monkeypatch.setenv("MMBENCH_CACHE", os.environ.get("MMBENCH_TEST_CACHE") or str(folder))
 
 
 @pytest.fixture(scope="session")

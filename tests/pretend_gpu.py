@@ -7,7 +7,6 @@ import contextlib
 
 import accelerate
 import torch
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
@@ -24,17 +23,17 @@ class OnDevice(torch.Tensor):
     def __new__(cls, inner):
         layout = {"strides": inner.stride(), "storage_offset": inner.storage_offset(), "dtype": inner.dtype}
         self = cls._make_wrapper_subclass(cls, inner.shape, device=f"{NAME}:0", **layout)
-        self.inner = inner
+        self.held = inner
         return self
 
     def tolist(self):
         return self.cpu().tolist()
 
     def untyped_storage(self):
-        return self.inner.untyped_storage()
+        return self.held.untyped_storage()
 
     def __repr__(self):
-        return f"OnDevice({self.inner})"
+        return f"OnDevice({self.held})"
 
     @classmethod
     def __torch_dispatch__(cls, operation, types, arguments=(), keywords=None):
@@ -46,19 +45,28 @@ class Device(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
         keywords = keywords or {}
-        tensors = [each for each in pytree.tree_leaves((arguments, keywords)) if isinstance(each, torch.Tensor)]
+        tensors = []
+        inner, values = mapped(
+            lambda each: tensors.append(each) or getattr(each, "held", each), (arguments, [*keywords.values()])
+        )
         reads = any(isinstance(each, OnDevice) for each in tensors)
         writes = torch.device(keywords["device"]).type == NAME if keywords.get("device") else reads
         if not (reads or writes):
             return operation(*arguments, **keywords)
         if waits(operation, arguments, keywords, tensors, writes) and not Device.may_wait:
             raise RuntimeError(f"The host waits for {operation}")
-        inner, named = pytree.tree_map_only(OnDevice, lambda each: each.inner, (arguments, keywords))
+        named = dict(zip(keywords, values, strict=True))
         result = operation(*inner, **(named | {"device": "cpu"} if keywords.get("device") else named))
         if not (isinstance(arguments[0], OnDevice) if operation is aten.copy_.default else writes):
             return result
-        result = pytree.tree_map_only(torch.Tensor, OnDevice, result)
-        return result if result is None else return_and_correct_aliasing(operation, arguments, keywords, result)
+        result, aliases = mapped(OnDevice, result), any(each.alias_info for each in operation._schema.returns)
+        return return_and_correct_aliasing(operation, arguments, keywords, result) if aliases else result
+
+
+def mapped(change, value):
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    return type(value)([mapped(change, each) for each in value]) if type(value) in (list, tuple) else value
 
 
 def waits(operation, arguments, keywords, tensors, writes):

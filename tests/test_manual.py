@@ -3,20 +3,17 @@
 import re
 import runpy
 import shlex
-from pathlib import Path
 
 import click
 import pytest
 
+from manual import PAGES, ROOT, blocks, commands
 from mmbench import registry
 from mmbench.cli import main
 from mmbench.engine.choices import check_settings, choose
 from mmbench.engine.option_files import with_option_file
 from mmbench.engine.request import by_scope
 from mmbench.sweep.suite import read_suite
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "leaderboards/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def anchors(page):
@@ -25,9 +22,7 @@ def anchors(page):
 
 
 def toml_of(page, tmp_path):
-    (path := tmp_path / "manual.toml").write_text(
-        re.findall(r"```toml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[0]
-    )
+    (path := tmp_path / "manual.toml").write_text(blocks(page, "toml")[0])
     return path
 
 
@@ -38,9 +33,8 @@ def test_links_and_commands(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-    shell = "\n".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL) + re.findall(r"^ {4}(.*)", text, re.M))
-    for line in re.findall(r"^mmbench (.*)", shell.replace("\\\n", " "), re.M):
-        words = shlex.split(line.replace("[", "").replace("]", ""), comments=True)
+    for line in commands(page):
+        words = shlex.split(line, comments=True)
         command, context = main, click.Context(main, resilient_parsing=True)
         while isinstance(command, click.Group) and words and (inner := command.get_command(context, words[0])):
             command, words = inner, words[1:]

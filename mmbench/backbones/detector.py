@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mmbench.backbones.loading import load_tokenizer, loading, whole_model
-from mmbench.backbones.pretrained import Text
+from mmbench.backbones.text_towers import Text
 from mmbench.backbones.towers import ImageTower, Tower
 
 

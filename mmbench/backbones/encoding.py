@@ -1,25 +1,17 @@
-"""From inputs to features. Frozen and trainable towers go through the same two steps."""
+"""From parts to features, alike for frozen and trainable towers."""
 
-import random
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.checkpoint import checkpoint
 
 from mmbench.backbones.features import Features
-from mmbench.backbones.towers import AudioTower, ImageTower, Part, TextTower, Tower
-from mmbench.console import note
-from mmbench.errors import UsageError, is_out_of_memory
-from mmbench.media.audio import read_sound
-from mmbench.media.image import augment, read_picture, resized_crop
-from mmbench.media.sampling import Sampling, segment_indices
-from mmbench.media.sources import Source
-from mmbench.media.video import read_frames
+from mmbench.backbones.passes import through
+from mmbench.backbones.towers import ImageTower, Part, Tower
+from mmbench.errors import UsageError
 from mmbench.ops import on_host, pool_tokens, to_device
 
 # In place of a number of tokens: every patch, as a unit vector in the space that pictures share with text.
@@ -29,33 +21,6 @@ TRUNK, TRUNK_ONLY = -2, -3
 # Or a picture's feature map, a detector's boxes, or all the tokens of a text.
 CELLS, DETECTIONS, SEQUENCE = -4, -5, -6
 OUTPUTS = {PATCHES: "patches", TRUNK: "trunk", CELLS: "cells", DETECTIONS: "detections", SEQUENCE: "sequence"}
-
-
-def effective_view(source: Source, view: int) -> int:
-    """View 0 is the plain input. Only pictures have others."""
-    return view if source.kind in ("image", "video") else 0
-
-
-def read_parts(tower: Tower, source: Source, sampling: Sampling, view: int = 0) -> list[Part]:
-    """Decode and preprocess one input. A view is keyed by the file's content, never by its batch."""
-    if isinstance(tower, TextTower):
-        return _pieces(tower, source.text) if sampling.long_texts == "mean" else [tower.prepare(source.text)]
-    assert source.path is not None
-    if isinstance(tower, AudioTower):
-        sound = read_sound(source.path, tower.sample_rate, sampling.max_seconds)
-        # Codecs pad the end by a few milliseconds, which must not count as a window of its own.
-        count = max(1, -(-(len(sound) - tower.sample_rate // 4) // tower.window))
-        chosen = sorted(set(segment_indices(count, sampling.audio_windows)))
-        return [tower.prepare(sound[index * tower.window : (index + 1) * tower.window]) for index in chosen]
-    assert isinstance(tower, ImageTower)
-    rng = random.Random(f"{source.content} {view}") if view else None
-    if source.kind == "video":
-        pictures = read_frames(source.path, lambda times: sampling.frame_indices(times, rng))
-    else:
-        pictures = [read_picture(source)]
-    if rng and sampling.crops == "wide":
-        return [tower.prepare(resized_crop(picture, tower.size, rng), "squash") for picture in pictures]
-    return [tower.prepare(picture, sampling.resize) for picture in (augment(pictures, rng) if rng else pictures)]
 
 
 def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, device: torch.device) -> Features:
@@ -85,37 +50,6 @@ def encode_parts(tower: Tower, inputs: Sequence[Sequence[Part]], tokens: int, de
         return Features(pooled, present, *pool_tokens(states, mask, tokens))
 
 
-def through(tower: Tower, run: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> list[Tensor]:
-    """`in_small_batches` of the tower's own size, which is halved for good whenever memory runs out."""
-    while True:
-        size = min(len(inputs[0]), tower.batch_size(inputs[0].device))
-        try:
-            return in_small_batches(run, size, *inputs)
-        except RuntimeError as error:
-            # In training, a second try would draw other dropout than a run with more memory does.
-            if not is_out_of_memory(error) or size == 1 or torch.is_grad_enabled():
-                raise
-        while tower.batch_size(inputs[0].device) > size // 2:
-            tower.halvings += 1
-        note(
-            f"Out of memory, so {type(tower).__name__} goes on with {tower.batch_size(inputs[0].device)} inputs a pass."
-        )
-
-
-def in_small_batches(run: Callable[..., Sequence[Tensor]], size: int, *inputs: Tensor) -> list[Tensor]:
-    """The outputs of `run`, with the memory of one small batch however many rows there are.
-
-    A contrastive step needs all its embeddings at once, so in training each batch is computed again
-    during the backward pass instead of keeping its activations.
-    """
-    recompute = torch.is_grad_enabled() and len(inputs[0]) > size
-    outputs = [
-        checkpoint(run, *batch, use_reentrant=False) if recompute else run(*batch)
-        for batch in zip(*(each.split(size) for each in inputs), strict=True)
-    ]
-    return [torch.cat(pieces) for pieces in zip(*outputs, strict=True)]
-
-
 def _run(tower: Tower, tokens: int, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     mask: Tensor | None = None
     if not tokens:
@@ -139,12 +73,3 @@ def _in_rows(values: Tensor, present: Tensor) -> Tensor:
         return values
     rows = to_device(on_host(present).nonzero()[:, 0], values.device)
     return values.new_zeros(len(present), *values.shape[1:]).index_put((rows,), values)
-
-
-def _pieces(tower: TextTower, text: str) -> list[Part]:
-    """Pieces that each fit, by halving at the sentence end nearest the middle, or else between words."""
-    if not (whole := tower.prepare(text)).truncated or len(text) < 2:
-        return [whole]
-    cuts = [m.end() for m in re.finditer(r"[.!?] ", text)] or [m.end() for m in re.finditer(" ", text)]
-    cut = min(cuts or [len(text) // 2], key=lambda place: abs(2 * place - len(text)))
-    return _pieces(tower, text[:cut].strip()) + _pieces(tower, text[cut:].strip())

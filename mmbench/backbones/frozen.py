@@ -13,8 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mmbench.backbones.cache import FeatureCache
 from mmbench.backbones.columns import Sources
-from mmbench.backbones.encoding import DETECTIONS, OUTPUTS, SEQUENCE, TRUNK, effective_view, encode_parts, read_parts
+from mmbench.backbones.encoding import DETECTIONS, OUTPUTS, SEQUENCE, TRUNK, encode_parts
 from mmbench.backbones.features import Features
+from mmbench.backbones.reading import effective_view, read_parts
 from mmbench.backbones.resolve import Backbone, Checkpoint
 from mmbench.backbones.towers import Tower
 from mmbench.console import progress

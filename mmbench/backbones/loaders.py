@@ -8,17 +8,10 @@ import transformers
 from torch import nn
 
 from mmbench.backbones.loading import load_tokenizer, loading, whole_model
-from mmbench.backbones.pretrained import (
-    BertText,
-    BidirectionalText,
-    ClapAudio,
-    ClipText,
-    ClipVision,
-    SiglipText,
-    SiglipVision,
-    WhisperAudio,
-)
+from mmbench.backbones.picture_towers import ClipVision, SiglipVision
 from mmbench.backbones.resolve import weight_files
+from mmbench.backbones.sound_towers import ClapAudio, WhisperAudio
+from mmbench.backbones.text_towers import BertText, BidirectionalText, ClipText, SiglipText
 from mmbench.backbones.towers import Tower
 
 

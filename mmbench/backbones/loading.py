@@ -15,7 +15,9 @@ from mmbench.imports import importing
 
 
 def whole_model(model_class: Any, folder: Path, dtype: torch.dtype, **arguments: Any) -> Any:
-    model, report = model_class.from_pretrained(folder, dtype=dtype, output_loading_info=True, **arguments)
+    # Left to itself, transformers may fetch kernels from the hub: code that no revision covers and no offline node has.
+    arguments |= {"use_kernels": False, "output_loading_info": True}
+    model, report = model_class.from_pretrained(folder, dtype=dtype, **arguments)
     if report["missing_keys"]:
         raise ValueError(f"these weights are absent and would be random: {some_of(sorted(report['missing_keys']), 3)}")
     quicken_activations(model)

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from mmbench.backbones.columns import Sources
-from mmbench.backbones.encoding import TRUNK, TRUNK_ONLY, effective_view, encode_parts, read_parts
+from mmbench.backbones.encoding import TRUNK, TRUNK_ONLY, encode_parts
 from mmbench.backbones.features import Features
+from mmbench.backbones.reading import effective_view, read_parts
 from mmbench.backbones.resolve import Backbone, Checkpoint
 from mmbench.backbones.towers import Part, Tower
 from mmbench.errors import UsageError

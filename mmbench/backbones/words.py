@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from mmbench.backbones.cache import FeatureCache
-from mmbench.backbones.encoding import through
 from mmbench.backbones.frozen import load_frozen
+from mmbench.backbones.passes import through
 from mmbench.backbones.resolve import Checkpoint
 from mmbench.backbones.towers import TextTower
 from mmbench.console import progress

@@ -32,6 +32,12 @@ class Budget:
     patience: int | None = None  # stop after this many epochs without a better validation score
     max_steps: int | None = None  # of a development run
 
+    @classmethod
+    def of(cls, options: Any) -> Budget:
+        """From a task's options of the same names."""
+        patience = getattr(options, "patience", None) if options.select == "best" else None
+        return cls(options.epochs, options.batch_size, options.select, patience)
+
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
 

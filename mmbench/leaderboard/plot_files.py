@@ -2,39 +2,29 @@
 
 import textwrap
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from mmbench.errors import UsageError
+from mmbench.figures import figure_file
 from mmbench.leaderboard.formats import csv_text
 from mmbench.leaderboard.plots import Plot, Point
-from mmbench.storage.atomic import replacing, write_atomically
+from mmbench.storage.atomic import write_atomically
 
-# Publishers ask for TrueType fonts, and a name with a dollar sign is no formula.
-_STYLE = {"pdf.fonttype": 42, "font.size": 8, "axes.spines.top": False, "axes.spines.right": False}
 _MARKERS = "osD^vP*X<>"
 
 
 def write_plots(plots: Sequence[Plot], path: Path) -> Path:
     """One figure with a panel for each plot. Return the path of the data."""
-    if (form := path.suffix.casefold()[1:]) not in ("pdf", "png", "svg"):
-        raise UsageError(f"{path} should end in .pdf, .png or .svg.")
     if not plots:
         raise UsageError("There is nothing to draw.")
-    if not find_spec("matplotlib"):
-        raise UsageError("Plots need matplotlib, which the extra `plots` brings: pip install matplotlib")
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
     columns = min(2, len(plots))
     lines = -(-len(plots) // columns)
     height = max(0.9 + 0.22 * len(plot.points) if plot.kind == "intervals" else 2.6 for plot in plots)
-    with rc_context(_STYLE), replacing(path) as file:
-        figure = Figure(figsize=(4.6 * columns, height * lines), layout="constrained")
+    with figure_file(path, font_size=8) as figure:
+        figure.set_size_inches(4.6 * columns, height * lines)
         for number, plot in enumerate(plots, 1):
             _draw(figure.add_subplot(lines, columns, number), plot)
-        figure.savefig(file, format=form, dpi=200)
     data = [[plot.title, *point] for plot in plots for point in plot.points]
     write_atomically(beside := path.with_name(f"{path.name}.csv"), csv_text([["plot", *Point._fields], *data]).encode())
     return beside
@@ -72,5 +62,5 @@ def _errors(points: Sequence[Point]) -> list[list[float]]:
 
 
 def _text(words: str) -> str:
-    """A long name is broken, since it would leave no room for the plot."""
+    """A long name is broken, since it would leave no room for the plot. A dollar sign begins no formula."""
     return "\n".join(textwrap.fill(line, 44) for line in words.split("\n")).replace("$", r"\$")

@@ -9,7 +9,7 @@ import numpy as np
 
 import mmbench
 from mmbench import UsageError
-from mmbench.pipelines import note
+from mmbench.pipelines import figure_file, note
 
 _LOWEST = 1e-18
 
@@ -21,8 +21,6 @@ _LOWEST = 1e-18
 @click.option("--db", metavar="PATH", help="The results database. Default: $MMBENCH_DB, else mmbench.db.")
 def command(output: Path, task: str, protocol: str | None, db: str | None) -> None:
     """Plot the spectra of stored mach-jepa runs into OUTPUT (.png, .svg or .pdf). It needs matplotlib."""
-    if output.suffix.casefold() not in (".png", ".svg", ".pdf"):
-        raise UsageError(f"The output should end in .png, .svg or .pdf, but is {output}.")
     rows = [
         row
         for row in mmbench.results(task, db)
@@ -32,17 +30,13 @@ def command(output: Path, task: str, protocol: str | None, db: str | None) -> No
     if len(protocols := sorted({row["protocol"] for row in rows})) != 1:
         remedy = f"Choose one with --protocol: {', '.join(protocols)}." if rows else "Run mach-jepa on it first."
         raise UsageError(f"{task} has {len(protocols)} such protocols with spectra. {remedy}")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    draw(sorted(rows, key=lambda row: (row["method"], len(row["changed"])))).savefig(output, dpi=130)
+    with figure_file(output) as figure:
+        draw(figure, sorted(rows, key=lambda row: (row["method"], len(row["changed"]))))
     note(f"Drew the spectra of {len(rows)} rows into {output}.")
 
 
-def draw(rows: Sequence[dict[str, Any]]) -> Any:
+def draw(figure: Any, rows: Sequence[dict[str, Any]]) -> None:
     """A panel for each level's features, and one for each level's gradients. Thin lines are single seeds."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise UsageError("Plots need matplotlib. Install it with: pip install matplotlib") from None
 
     def panel_of(curve: str) -> str:
         return " ".join(word for word in curve.split("_") if word not in ("noise", "subsets", "floor"))
@@ -50,7 +44,7 @@ def draw(rows: Sequence[dict[str, Any]]) -> Any:
     names = list(dict.fromkeys(panel_of(curve) for row in rows for curve in row["runs"][0]["curves"]))
     columns = sum(name.startswith("features") for name in names)
     columns = len(names) if len(names) <= 3 else columns
-    figure = Figure(figsize=(5.6 * columns, 4.6 * -(-len(names) // columns)), layout="constrained")
+    figure.set_size_inches(5.6 * columns, 4.6 * -(-len(names) // columns))
     panels = {name: figure.add_subplot(-(-len(names) // columns), columns, n) for n, name in enumerate(names, 1)}
     backbones, drawn = {row["conditions"]["backbone"] for row in rows}, set()
     for row in rows:
@@ -69,7 +63,6 @@ def draw(rows: Sequence[dict[str, Any]]) -> Any:
         ).get_texts():
             text.set_parse_math(False)
     figure.suptitle(rows[0]["protocol"], parse_math=False)
-    return figure
 
 
 def _draw_curve(panel: Any, row: dict[str, Any], curve: str, label: str) -> None:

@@ -15,7 +15,8 @@ from torch.testing import assert_close
 import builders
 from mmbench import UsageError
 from mmbench.backbones.catalogue import BACKBONES
-from mmbench.backbones.encoding import encode_parts, read_parts
+from mmbench.backbones.encoding import encode_parts
+from mmbench.backbones.reading import read_parts
 from mmbench.backbones.resolve import Backbone
 from mmbench.media.audio import read_sound
 from mmbench.media.sampling import Sampling

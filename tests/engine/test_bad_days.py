@@ -13,6 +13,7 @@ import mmbench
 import quick
 from mmbench.backbones.tiny import TinyImage
 from mmbench.engine import training
+from mmbench.storage.atomic import write_atomically
 from mmbench.tasks.fusion.trial import FusionTrial
 
 EIGHT_WRITERS = """
@@ -127,3 +128,8 @@ def test_half_precision_creates_no_ties(precision, tmp_path):
     rounded = torch.from_numpy(scores).bfloat16().float().numpy()
     assert row["diagnostics"]["t2i_ties"] == 0 and all(len(np.unique(line)) == 40 for line in scores)
     assert any(len(np.unique(line)) < 40 for line in rounded)  # so scores in half precision would have tied
+
+
+def test_a_file_with_the_longest_name_is_written(tmp_path):
+    write_atomically(path := tmp_path / ("\N{FILM FRAMES}" * 62 + ".json"), b"{}")
+    assert [*tmp_path.iterdir()] == [path] and path.read_bytes() == b"{}"

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -139,7 +140,8 @@ def test_the_rank_never_passes_the_towers_width_and_is_plotted(cli, rows, refcoc
         assert ("gradient_noise_erank" in numbers) == row["options"]["jepa"]
         assert len(row["runs"][0]["curves"]["features"]) == 64
     cli("plot-spectrum", tmp_path / "spectra.png", "--task refcoco")
-    features, gradients = plot.draw(found[:3]).axes
+    plot.draw(figure := Figure(), found[:3])
+    features, gradients = figure.axes
     assert Image.open(tmp_path / "spectra.png").width > 1000 and len(gradients.get_legend().get_texts()) == 3
     assert (
         f"erank {found[0]['diagnostics']['features_erank']:.1f} of at most 12"

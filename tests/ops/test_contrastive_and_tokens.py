@@ -36,3 +36,14 @@ def test_tokens_are_pooled_in_order_without_their_padding():
     pooled, kept = pool_tokens(tokens, mask, 3)
     assert pooled[..., 0].tolist() == [[1.5, 3.5, 5.5], [2, 5, 0], [0, 0, 0]]
     assert kept.tolist() == [[True] * 3, [True, True, False], [False] * 3]
+
+
+@pytest.mark.parametrize("present", [[1, 0, 1, 1, 0, 1], [1] * 6, [0, 0, 1, 0, 0, 0], [0] * 6])
+@pytest.mark.parametrize("groups", [None, torch.tensor([0, 1, 0, 2, 2, 3])])
+def test_absent_pairs_are_as_if_taken_out(present, groups):
+    torch.manual_seed(0)
+    logits, present = torch.randn(6, 6, requires_grad=True), torch.tensor(present).bool()
+    found = contrastive_loss(logits, 0.1, groups, present=present)
+    kept = logits[present][:, present], 0.1, None if groups is None else groups[present]
+    wanted = contrastive_loss(*kept) if present.any() else 0 * logits.sum()
+    torch.testing.assert_close(*((each, torch.autograd.grad(each, logits)) for each in (found, wanted)))

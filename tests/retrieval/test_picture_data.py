@@ -14,7 +14,8 @@ import caption_builders as build
 import mmbench
 from builders import write_json, write_lines
 from mmbench import UsageError
-from mmbench.backbones.encoding import encode_parts, read_parts
+from mmbench.backbones.encoding import encode_parts
+from mmbench.backbones.reading import read_parts
 from mmbench.backbones.tiny import TinyText
 from mmbench.engine.plan import make_plan
 from mmbench.engine.request import Request

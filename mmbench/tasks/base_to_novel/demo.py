@@ -8,11 +8,10 @@ import numpy as np
 from PIL import Image
 
 from mmbench.media.scenes import COLOURS, SHAPES, Style, draw_shape
-from mmbench.storage.atomic import build_folder_once
-from mmbench.storage.locations import cache_folder
 from mmbench.tasks.base_to_novel.collection import Collection
 from mmbench.tasks.base_to_novel.datasets import FolderTask
 from mmbench.tasks.base_to_novel.layouts import image_folder
+from mmbench.tasks.generated import generated_folder
 
 # Each half of the sorted names has three colours and every shape, so the novel classes have colours of their own.
 _CLASSES = [thing for index, thing in enumerate(itertools.product(sorted(COLOURS), SHAPES)) if index % 3 != 2]
@@ -20,8 +19,7 @@ _CLASSES = [thing for index, thing in enumerate(itertools.product(sorted(COLOURS
 
 class DemoTask(FolderTask):
     def read(self, data: Path | None) -> Collection:
-        name = f"{self.spec.name}-v{self.spec.version}-{self.options.test_items}"
-        self._root = build_folder_once(cache_folder("datasets") / name, partial(_generate, self.options.test_items))
+        self._root = generated_folder(self.spec, partial(_generate, self.options.test_items), self.options.test_items)
         return image_folder(self._root / "field", None)
 
     def read_target(self, name: str, place: Path | None) -> Collection:

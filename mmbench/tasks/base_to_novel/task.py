@@ -104,8 +104,7 @@ class FewShotTask(Task):
 
     @property
     def budget(self) -> Budget | None:
-        options = self.options
-        return Budget(options.epochs, options.batch_size, options.select) if self.train.pictures else None
+        return Budget.of(self.options) if self.train.pictures else None
 
     @property
     def modalities(self) -> list[str]:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmbench.console import progress
 from mmbench.engine.interfaces import Batch, Outcome, Trial
 from mmbench.engine.method import Objective
 from mmbench.errors import MMBenchError, UsageError
@@ -25,6 +24,7 @@ from mmbench.tasks.base_to_novel.method import (
 )
 from mmbench.tasks.base_to_novel.metrics import hits, metrics
 from mmbench.tasks.base_to_novel.task import FewShotTask
+from mmbench.tasks.testing import over_split
 
 _TEST_BATCH = 64
 _LOGITS = " logits"  # no part has such a name
@@ -112,16 +112,15 @@ class FewShotTrial(Trial):
         if (embedded := self.method.embed_classes(labelled.classes)) is None:
             blank = np.broadcast_to(np.float32("nan"), (count, len(labelled.classes.names)))
             return {"": np.full(count, np.nan)} | ({_LOGITS: blank} if self.keeps_outputs else {})
-        passes, results = self.runtime.passes(np.arange(count), _TEST_BATCH), []
-        with progress(label, len(own := self.runtime.share(passes)), plain=False) as advance:
-            for rows in own:
-                batch = self._batch(labelled, rows)
-                every = {"": self.method.logits(batch.images, embedded), **self.method.parts(batch.images, embedded)}
-                logits = {name: self._checked(each, batch).float().cpu().numpy() for name, each in every.items()}
-                found = {name: hits(each, labelled.labels[rows].numpy()) for name, each in logits.items()}
-                results.append(found | ({_LOGITS: logits[""]} if self.keeps_outputs else {}))
-                advance(1)
-        return {name: each[np.concatenate(passes).argsort()] for name, each in self.runtime.joined(results).items()}
+
+        def credit(rows: np.ndarray) -> dict[str, np.ndarray]:
+            batch = self._batch(labelled, rows)
+            every = {"": self.method.logits(batch.images, embedded), **self.method.parts(batch.images, embedded)}
+            logits = {name: self._checked(each, batch).float().cpu().numpy() for name, each in every.items()}
+            found = {name: hits(each, labelled.labels[rows].numpy()) for name, each in logits.items()}
+            return found | ({_LOGITS: logits[""]} if self.keeps_outputs else {})
+
+        return over_split(self.runtime, label, np.arange(count), _TEST_BATCH, np.asarray, credit)
 
     def _checked(self, logits: Tensor, batch: ClassificationBatch) -> Tensor:
         name, expected = type(self.method).__name__, (len(batch.labels), len(batch.classes.names))

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mmbench.storage.atomic import build_folder_once
-from mmbench.storage.locations import cache_folder
 from mmbench.tasks.fusion.samples import Samples, read_samples
 from mmbench.tasks.fusion.task import FusionTask
+from mmbench.tasks.generated import generated_folder
 from mmbench.tasks.splits import SPLITS
 
 _COLOURS, _SHORTEST, _LONGEST, _JITTER = 4, 4, 6, 0.05
@@ -22,8 +21,7 @@ _COLOURS, _SHORTEST, _LONGEST, _JITTER = 4, 4, 6, 0.05
 class DemoTask(FusionTask):
     def read(self, data: Path | None) -> Samples:
         sizes = [getattr(self.options, f"{split}_items") for split in SPLITS]
-        name = f"{self.spec.name}-v{self.spec.version}-{'-'.join(map(str, sizes))}"
-        folder = build_folder_once(cache_folder("datasets") / name, partial(_generate, sizes))
+        folder = generated_folder(self.spec, partial(_generate, sizes), *sizes)
         return read_samples(self.spec, folder / "demo.npz", {})
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, one_hot
 
+from mmbench.ops import to_device
 from mmbench.tasks.fusion.stream import Stream
 
 _KEYBOARD = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
@@ -29,7 +30,7 @@ def _draw(stream: Stream, seeds: Sequence[int], each_step: tuple[int, ...], each
         rng.random(dtype=np.float32, out=samples[row])
         rng.random(dtype=np.float32, out=steps[row, :length])
         rng.standard_normal(dtype=np.float32, out=normal[row, :length])
-    return [torch.from_numpy(each).to(stream.values.device) for each in (normal, steps, samples)]
+    return [to_device(each, stream.values.device) for each in (normal, steps, samples)]
 
 
 class FeatureNoise:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mmbench.ops import resample_steps, to_device
+from mmbench.ops import resample_steps
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,6 @@ class Stream:
 
     def with_values(self, values: Tensor) -> "Stream":
         return replace(self, values=values)
-
-    def to(self, device: torch.device) -> "Stream":
-        return Stream(*(to_device(each, device) for each in (self.values, self.mask, self.keys)))
 
     def zero_padded(self) -> "Stream":
         valid = self.mask.view(*self.mask.shape, *[1] * (self.values.ndim - 2))

@@ -59,9 +59,7 @@ class FusionTask(Task):
 
     @property
     def budget(self) -> Budget:
-        options = self.options
-        patience = options.patience if options.select == "best" else None
-        return Budget(options.epochs, options.batch_size, options.select, patience)
+        return Budget.of(self.options)
 
     @property
     def modalities(self) -> list[str]:

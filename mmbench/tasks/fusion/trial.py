@@ -24,6 +24,7 @@ from mmbench.tasks.fusion.splits import id_hashes
 from mmbench.tasks.fusion.stream import Streams
 from mmbench.tasks.fusion.targets import Targets
 from mmbench.tasks.fusion.task import FusionTask
+from mmbench.tasks.testing import over_split
 
 K = TypeVar("K")
 
@@ -159,16 +160,20 @@ class FusionTrial(Trial):
         return outputs.float().cpu().numpy()
 
     def _over(self, split: str, work: Callable[[np.ndarray, Streams], dict[K, np.ndarray]]) -> dict[K, np.ndarray]:
-        """`work` on every row of a split, in passes that the processes share. Results are in the split's order."""
+        """`work` on every row of a split."""
         rows = self.task.rows[split]
         lengths = np.array([column.lengths[rows] for column in self.columns.values()] or [np.ones(len(rows), int)])
         values = max(1, sum(int(np.prod(column.shape)) for column in self.columns.values()))
         size = max(self.task.options.batch_size, min(_PASS_STEPS, _PASS_VALUES // values) // max(1, lengths.max()))
-        # Samples of like length share a pass, which saves padding.
-        passes = self.runtime.passes(lengths.sum(axis=0).argsort(kind="stable"), size)
-        own = self.runtime.share([rows[places] for places in passes])
-        results = [work(loaded.rows, self._streams(loaded)) for loaded in self.runtime.read_ahead(self._load, own)]
-        return {name: each[np.concatenate(passes).argsort()] for name, each in self.runtime.joined(results).items()}
+        order = lengths.sum(axis=0).argsort(kind="stable")  # samples of like length share a pass, which saves padding
+        return over_split(
+            self.runtime,
+            f"Testing on {split}",
+            order,
+            size,
+            lambda places: self._load(rows[places]),
+            lambda loaded: work(loaded.rows, self._streams(loaded)),
+        )
 
     def _load(self, rows: np.ndarray) -> Loaded:
         return Loaded(rows, {name: column.load(rows) for name, column in self.columns.items()})

@@ -10,8 +10,7 @@ import numpy as np
 
 from mmbench.console import progress
 from mmbench.media.scenes import COLOURS, shape_mask
-from mmbench.storage.atomic import build_folder_once
-from mmbench.storage.locations import cache_folder
+from mmbench.tasks.generated import generated_folder
 from mmbench.tasks.grounding.layouts import read_own
 from mmbench.tasks.grounding.scenes import Annotated
 from mmbench.tasks.grounding.task import GroundingTask
@@ -23,10 +22,8 @@ _COLOURS, _SHAPES = ("red", "green", "blue", "yellow"), ("disc", "ring", "cross"
 class DemoTask(GroundingTask):
     def read(self, data: Path | None) -> Annotated:
         sizes = {"val": self.options.test_items, "test": self.options.test_items, "train": self.options.train_items}
-        name = f"{self.spec.name}-v{self.spec.version}-{sizes['train']}-{sizes['test']}"
-        return read_own(
-            build_folder_once(cache_folder("datasets") / name, partial(_generate, sizes)), "test", False, None
-        )
+        folder = generated_folder(self.spec, partial(_generate, sizes), sizes["train"], sizes["test"])
+        return read_own(folder, "test", False, None)
 
 
 def _generate(sizes: dict[str, int], folder: Path) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmbench.backbones.encoding import CELLS, DETECTIONS, SEQUENCE, through
+from mmbench.backbones.encoding import CELLS, DETECTIONS, SEQUENCE
 from mmbench.backbones.features import Features
 from mmbench.backbones.frozen import FrozenEncoder
+from mmbench.backbones.passes import through
 from mmbench.backbones.resolve import Backbone
 from mmbench.backbones.towers import ImageTower, Part, as_map
 from mmbench.backbones.trainable import PartReader, TrainableColumn

@@ -73,8 +73,7 @@ class GroundingTask(Task):
 
     @property
     def budget(self) -> Budget | None:
-        options = self.options
-        return Budget(options.epochs, options.batch_size, options.select) if "train" in self.scenes else None
+        return Budget.of(self.options) if "train" in self.scenes else None
 
     @property
     def modalities(self) -> list[str]:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmbench.console import progress
 from mmbench.engine.interfaces import Batch, Conditions, Outcome, Trial
 from mmbench.engine.method import Objective
 from mmbench.ops import to_device
@@ -21,6 +20,7 @@ from mmbench.tasks.grounding.method import GroundingBatch, GroundingContext, Gro
 from mmbench.tasks.grounding.sampling import Drawn, draw_expressions, every_expression, swapped_texts
 from mmbench.tasks.grounding.scenes import Scene
 from mmbench.tasks.grounding.task import HELD_OUT, GroundingTask, scene_hashes
+from mmbench.tasks.testing import over_split
 
 TEST_BATCH = 8
 
@@ -127,8 +127,7 @@ class GroundingTrial(Trial):
 
     def _predictions(self, split: str) -> np.ndarray:
         scenes = self.task.scenes[split]
-        passes = self.runtime.passes(np.arange(len(scenes)), TEST_BATCH)
-        swapped, own, results = swapped_texts(scenes, self.seed), self.runtime.share(passes), []
+        swapped = swapped_texts(scenes, self.seed)
 
         def load(rows: np.ndarray) -> tuple[Pictures, Expressions]:
             (pictures := self._pictures([scenes[row] for row in rows])).decode_ahead()
@@ -136,13 +135,11 @@ class GroundingTrial(Trial):
                 self.encoders, [_texts([scenes[row]]) for row in rows], [swapped[row] for row in rows]
             )
 
-        with progress(f"Testing on {split}", len(own), plain=False) as advance:
-            for pictures, expressions in self.runtime.read_ahead(load, own):
-                answer = self.method.predict(pictures, expressions)
-                results.append(scoring.as_boxes(answer, len(expressions), type(self.method).__name__))
-                advance(1)
-        owners = [row for rows in passes for row in rows for _ in scenes[row].expressions]
-        return np.concatenate(self.runtime.unshare(results))[np.argsort(owners, kind="stable")]
+        def predict(inputs: tuple[Pictures, Expressions]) -> dict[str, np.ndarray]:
+            return {split: scoring.as_boxes(self.method.predict(*inputs), len(inputs[1]), type(self.method).__name__)}
+
+        order, counts = np.arange(len(scenes)), [len(scene.expressions) for scene in scenes]
+        return over_split(self.runtime, f"Testing on {split}", order, TEST_BATCH, load, predict, counts)[split]
 
 
 def _texts(scenes: Sequence[Scene]) -> list[str]:

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from mmbench.backbones.columns import Column
-from mmbench.backbones.encoding import TRUNK, through
+from mmbench.backbones.encoding import TRUNK
 from mmbench.backbones.features import Features
+from mmbench.backbones.passes import through
 from mmbench.backbones.tops import ClassTokenTop, Top
 from mmbench.media.sources import Source
 from mmbench.options import MethodOptions, Needs

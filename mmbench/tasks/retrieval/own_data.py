@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmbench.errors import some_of
-from mmbench.storage.atomic import build_folder_once
-from mmbench.storage.locations import cache_folder
+from mmbench.tasks.generated import generated_folder
 from mmbench.tasks.retrieval.corpus import Corpus
 from mmbench.tasks.retrieval.manifest import find_manifest, read_manifest
 from mmbench.tasks.retrieval.task import RetrievalTask
@@ -35,5 +34,4 @@ class GeneratedTask(RetrievalTask):
                 "".join(f"{json.dumps(row)}\n" for row in self.generate(sizes, folder))
             )
 
-        name = f"{self.spec.name}-v{self.spec.version}-{'-'.join(map(str, sizes))}"
-        return read_manifest(build_folder_once(cache_folder("datasets") / name, fill) / "manifest.jsonl")
+        return read_manifest(generated_folder(self.spec, fill, *sizes) / "manifest.jsonl")

@@ -1,4 +1,4 @@
-"""The retrieval family's planning: splits, modalities, missing media and the protocol. It imports no torch."""
+"""The retrieval family's planning: splits, modalities and the protocol. It imports no torch."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ from mmbench.tasks.captions import numbered
 from mmbench.tasks.retrieval.answers import RetrievalAnswers
 from mmbench.tasks.retrieval.corpus import Corpus, Item, Split
 from mmbench.tasks.retrieval.inspection import fingerprint, inspected, with_digests
+from mmbench.tasks.retrieval.missing import MissingMedia
 from mmbench.tasks.retrieval.options import RetrievalOptions
 from mmbench.tasks.retrieval.overlap import copies_of_training, item_hashes
 from mmbench.tasks.retrieval.partition import Partition
@@ -68,8 +69,7 @@ class RetrievalTask(Task):
 
     @property
     def budget(self) -> Budget | None:
-        options = self.options
-        return Budget(options.epochs, options.batch_size, options.select) if "train" in self._items else None
+        return Budget.of(self.options) if "train" in self._items else None
 
     @property
     def directions(self) -> tuple[str, str]:
@@ -173,11 +173,12 @@ class RetrievalTask(Task):
     def protocol(self, conditions: Sequence[Conditions]) -> Protocol:
         everything = {name for each in conditions for name in each.modalities}
         kept, kinds = self.offered, self._partition.caption_kinds
+        missing = MissingMedia(self.options.missing, self.kinds, self.note)
         for split, items in self._items.items():
             modalities = {name for each in conditions if split in self.splits_read(each) for name in each.modalities}
-            kept[split] = with_digests(self._without_skipped(split, items, everything))
+            kept[split] = with_digests(missing.without_skipped(split, items, everything))
             if modalities:
-                checked = self._checked(split, kept[split], modalities)
+                checked = missing.checked(split, kept[split], modalities)
                 self.splits[split] = Split(checked, self.corpus.classes, kinds[split].names if split in kinds else ())
         if not self._validating:
             self._check_overlap()
@@ -259,37 +260,6 @@ class RetrievalTask(Task):
         items = self._items[split]
         # Looking at a few first spares probing every file in the usual case.
         return any(i.sources or i.faults for some in (items[:16], items[16:]) for i in inspected(some, [modality]))
-
-    def _without_skipped(self, split: str, items: list[Item], modalities: set[str]) -> list[Item]:
-        if self.options.missing != "skip":
-            return items
-        if skipped := {item.id for item in inspected(items, modalities) if item.faults}:
-            self.note(f"Skipping {len(skipped):,} of {len(items):,} {split} items: {some_of(sorted(skipped), 5)}.")
-        if len(skipped) == len(items):
-            raise UsageError(f"task.missing=skip leaves no {split} item: all {len(items):,} lack a usable file.")
-        return [item for item in items if item.id not in skipped]
-
-    def _checked(self, split: str, items: list[Item], modalities: set[str]) -> list[Item]:
-        items = inspected(items, modalities)
-        if faulty := sorted((item for item in items if item.faults), key=lambda item: item.id):
-            if self.options.missing == "error":
-                lines = [f"{i.id}: {'; '.join(f'{name}: {why}' for name, why in i.faults.items())}" for i in faulty]
-                listing = some_of(lines, separator="\n  ")
-                raise UsageError(
-                    f"{len(faulty):,} of {len(items):,} {split} items have missing or undecodable media:\n  {listing}\n"
-                    "Add or repair the files, choose other task.modalities, or leave those items out with "
-                    "--set task.missing=skip, which makes another protocol."
-                )
-            self.note(f"Masking the missing or broken files of {split} items: {some_of((i.id for i in faulty), 5)}.")
-        if split == "train" and len(items) < 2:
-            raise UsageError("Training needs at least 2 items, since each is the other's negative.")
-        for name in filter(modalities.__contains__, self.kinds):
-            lacking = sum(name not in item.sources for item in items)
-            if lacking == len(items) and split != "val":
-                raise UsageError(f"No {split} item has any {name}. Leave it out of task.modalities.")
-            if lacking and split == "test":
-                self.note(f"{lacking:,} of {len(items):,} test items have no {name}; they stay, with it masked.")
-        return items
 
     def _hashes(self, split: str) -> list[tuple[str, str]]:
         id_space = self.spec.record and (self.spec.record.id_space or self.spec.name)
