@@ -34,6 +34,8 @@ def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--data", type=Path, required=True, metavar="FOLDER")
+    parser.add_argument("--model", default="google/siglip-base-patch16-224", help="a SigLIP's name or folder")
+    parser.add_argument("--without", action="append", default=[], choices=["mteb", "clip_benchmark"])
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), metavar="VENV", help="made if it is absent")
     arguments, met = parser.parse_args(), []
     if unknown := set(arguments.parts) - set(PARTS):
@@ -41,7 +43,8 @@ def main() -> bool:
     for name in arguments.parts or PARTS:
         print(f"\n== {name}", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            met.append(PARTS[name](Bench(arguments.data.resolve(), arguments.peers.absolute(), Path(scratch))))
+            data, venv = arguments.data.resolve(), arguments.peers.absolute()
+            met.append(PARTS[name](Bench(data, arguments.model, venv, arguments.without, Path(scratch))))
     return all(met)
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import av
 import job
 import torch
 import transformers
@@ -18,10 +19,9 @@ times: list[float] = []
 def frames(path: str) -> list[Any]:
     if job.KIND == "image":
         return [Image.open(path).convert("RGB")]
-    from torchcodec.decoders import VideoDecoder
-
-    video = VideoDecoder(path)
-    return list(video.get_frames_at(job.middle_frames(len(video), job.FRAMES)).data)
+    with av.open(path) as video:
+        every = list(video.decode(video=0))
+    return [every[index].to_ndarray(format="rgb24") for index in job.middle_frames(len(every), job.FRAMES)]
 
 
 def pixels(rows: list[dict]) -> torch.Tensor:

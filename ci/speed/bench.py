@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from measuring import Finished, whole_command
 
 MMBENCH = Path(sys.executable).with_name("mmbench")
-PEERS = ["mteb[image,video]==2.28.6", "clip-benchmark==1.6.2", "sentencepiece", "protobuf"]
+PEERS = ["mteb[image,video]==2.28.6", "clip-benchmark==1.6.2", "av", "sentencepiece", "protobuf"]
 # As in a notebook: the first call pays for the imports, and any later one finds them done and the cache filled.
 _NOTEBOOK = """
 import json, sys, time
@@ -29,11 +30,13 @@ print(json.dumps({"rows": rows, "seconds": times}))
 @dataclass(frozen=True)
 class Bench:
     data: Path
+    model: str
     peers: Path
+    without: Sequence[str]  # peers to leave out
     scratch: Path
 
     def peer(self, program: str) -> Path:
-        if not (self.peers / "bin/mteb").exists():
+        if not self.peers.exists():
             subprocess.run([sys.executable, "-m", "venv", self.peers], check=True)
             subprocess.run([self.peers / "bin/pip", "install", "--quiet", *PEERS], check=True)
         return self.peers / "bin" / program

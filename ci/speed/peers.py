@@ -13,22 +13,25 @@ from huggingface_hub import snapshot_download
 from measuring import Finished, verdict, whole_command
 from speed.bench import Bench
 
-MODEL, FRAMES = "google/siglip-base-patch16-224", 8
+FRAMES = 8
 ON_GPU = torch.cuda.is_available()
 HAS_HALF = ON_GPU or any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
 SIZES = {"image": (40, 500 if ON_GPU else 250), "video": (12, 1000 if ON_GPU else 60)}
+# The plain loop comes last, and counts as a peer only where there is no other.
 SIDES = {"image": ("mteb", "clip_benchmark", "transformers"), "video": ("mteb", "transformers")}
 # Items in a batch, and DataLoader workers. Each peer tries them all on the small input, and keeps its fastest.
 SETTINGS = [(size, os.cpu_count() or 1) for size in (32, 128)] if ON_GPU else [(4, 0), (16, 0)]
 
 
 def retrieval(bench: Bench, kind: str) -> bool:
-    snapshot_download(MODEL, allow_patterns=["*.json", "*.model", "*.safetensors"])
+    if not Path(bench.model).exists():
+        snapshot_download(bench.model, allow_patterns=["*.json", "*.model", "*.safetensors"])
+    sides = [side for side in SIDES[kind] if side not in bench.without]
     small, large = (_manifest(bench, kind, count) for count in SIZES[kind])
     print(f"{SIZES[kind][0]} {kind}s, in float32")
     exact = _ours(bench, small, {"backbone.precision": "fp32"})
     best = {}
-    for side in SIDES[kind]:
+    for side in sides:
         tried = {each: _theirs(bench, side, small, (*each, 0)) for each in SETTINGS}
         if not _agree(side, next(iter(tried.values())), exact.output[0]):
             return False
@@ -38,9 +41,9 @@ def retrieval(bench: Bench, kind: str) -> bool:
     print(f"{SIZES[kind][1]} {kind}s, by default, and the peers at their best")
     ours = _ours(bench, large, {})
     bench.forget()
-    print(f"  {'mmbench, Python':<34}{bench.api(_request(large, {}))}", flush=True)
-    theirs = {side: _theirs(bench, side, large, (*best[side], int(HAS_HALF))) for side in SIDES[kind]}
-    ratio = min(each.seconds for side, each in theirs.items() if side != "transformers") / ours.seconds
+    print(f"  {'mmbench, Python':<34}{bench.api(_request(bench, large, {}))}", flush=True)
+    theirs = {side: _theirs(bench, side, large, (*best[side], int(HAS_HALF))) for side in sides}
+    ratio = min(theirs[side].seconds for side in sides[:-1] or sides) / ours.seconds
     bare, (row,) = theirs["transformers"].output["forward_seconds"], ours.output
     met = [verdict(f"{ratio:.2f}x as fast as the faster peer", ratio >= (2 if HAS_HALF else 1))]
     if not ON_GPU:
@@ -71,21 +74,29 @@ def _manifest(bench: Bench, kind: str, count: int) -> Path:
     return path
 
 
-def _request(manifest: Path, settings: dict[str, Any]) -> dict[str, Any]:
+def _request(bench: Bench, manifest: Path, settings: dict[str, Any]) -> dict[str, Any]:
     settings = settings | {"task.frames": FRAMES}
-    return {"method": ["zero-shot"], "task": "retrieval", "data": manifest, "backbone": MODEL, "settings": settings}
+    return {
+        "method": ["zero-shot"],
+        "task": "retrieval",
+        "data": manifest,
+        "backbone": bench.model,
+        "settings": settings,
+    }
 
 
 def _ours(bench: Bench, manifest: Path, settings: dict[str, Any]) -> Finished:
     bench.forget()
-    done = bench.cli(_request(manifest, settings))
+    done = bench.cli(_request(bench, manifest, settings))
     print(f"  {'mmbench, ' + done.output[0]['runs'][0]['precision']:<34}{done}", flush=True)
     return done
 
 
 def _theirs(bench: Bench, side: str, manifest: Path, setting: tuple[int, ...]) -> Finished:
     script = Path(__file__).parents[1] / f"peers/with_{side}.py"
-    done = whole_command([bench.peer("python"), script, MODEL, manifest, FRAMES, *setting], {"HF_HUB_OFFLINE": "1"})
+    done = whole_command(
+        [bench.peer("python"), script, bench.model, manifest, FRAMES, *setting], {"HF_HUB_OFFLINE": "1"}
+    )
     print(f"  {f'{side}, batches of {setting[0]}':<34}{done}", flush=True)
     return done
 

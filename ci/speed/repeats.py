@@ -38,7 +38,12 @@ def start_up(bench: Bench) -> bool:
 def study(bench: Bench) -> bool:
     """The cold run's time is counted into the study's, since the study finds that run's test features."""
     data = next(path for path in (bench.data / "msrvtt/resplit", bench.data / "msrvtt") if path.exists())
-    shared = {"task": "msrvtt", "data": data, "settings": {"task.frames": 2, "task.modalities": "video"}}
+    shared = {
+        "task": "msrvtt",
+        "data": data,
+        "backbone": bench.model,
+        "settings": {"task.frames": 2, "task.modalities": "video"},
+    }
     steps: dict[str, dict] = {
         "one cold run of zero-shot": {"method": ["zero-shot"]},
         "encoding the training set": {"method": ["gram"], "seeds": [0], "max_steps": 1, "split": "test"},
