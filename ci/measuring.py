@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +82,8 @@ def _measure(build: Callable[..., Callable[[], Any]], arguments: tuple[Any, ...]
 
 
 def peak_mb() -> float:
+    if sys.platform == "linux":  # where ru_maxrss starts from the parent's memory
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * _MB
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MB
 
 

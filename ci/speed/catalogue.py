@@ -53,7 +53,7 @@ def _timed(bench: Bench, requests: dict[str, dict[str, Any]], forgotten: tuple[s
         # Generating a demo's files is not a user's work.
         if forgotten and (key := str([request["task"], request["settings"]])) not in generated:
             generated.add(key)
-            bench.cli(request | {"max_steps": 1, "split": "test", "limit": 1})
+            bench.cli(request | {"max_steps": 1, "split": "test", "limit": 4})
         bench.forget(*forgotten)
         cold, warm = bench.cli(request), bench.cli(request)
         bench.forget(*forgotten)
