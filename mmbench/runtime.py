@@ -52,6 +52,23 @@ class Runtime:
         return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
 
     @contextmanager
+    def repeatable(self) -> Iterator[None]:
+        """Left to itself, CUDA adds numbers in whatever order they arrive, and cuDNN's float32 has only ten bits."""
+        if self.device.type != "cuda":
+            yield
+            return
+        deterministic: Any = torch.utils.deterministic
+        mode, fills = torch.get_deterministic_debug_mode(), deterministic.fill_uninitialized_memory
+        torch.set_deterministic_debug_mode(max(mode, 1))
+        deterministic.fill_uninitialized_memory = False
+        try:
+            with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=False):
+                yield
+        finally:
+            torch.set_deterministic_debug_mode(mode)
+            deterministic.fill_uninitialized_memory = fills
+
+    @contextmanager
     def one_thread(self) -> Iterator[None]:
         threads, decoders, self.decoders = torch.get_num_threads(), self.decoders, 1
         torch.set_num_threads(1)

@@ -58,8 +58,9 @@ def check(
     with tempfile.TemporaryDirectory() as folder, silenced():
         for each in [family] if family else _families(method):
             plan = _quick_plan(method, each, backbone, settings or {}, Path(folder) / "check.db")
-            runner = Runner(plan, runtime_for(plan), plan.jobs)
-            findings += [finding for job in plan.jobs for finding in _Checks(runner, job, debug).findings()]
+            with (runtime := runtime_for(plan)).repeatable():
+                runner = Runner(plan, runtime, plan.jobs)
+                findings += [finding for job in plan.jobs for finding in _Checks(runner, job, debug).findings()]
     return findings
 
 

@@ -17,6 +17,7 @@ from mmbench.imports import importing
 from mmbench.leaderboard.cells import format_score
 from mmbench.leaderboard.records import Run
 from mmbench.leaderboard.reducers import reduce_scores
+from mmbench.runtime import Runtime
 
 Pending = tuple[Job, int]  # with a seed
 
@@ -28,8 +29,7 @@ def execute(plan: Plan, wanted: Sequence[tuple[int, int]], keep: Callable[[Job, 
     if not pending:
         return
     shown = set(plan.task.notes)
-    runner = Runner(plan, runtime, [job for job, _ in pending])
-    with closing(_finished(runner, pending)) as runs:
+    with runtime.repeatable(), closing(_finished(runner := _runner(plan, runtime, pending), pending)) as runs:
         for (job, seed), run in runs:
             for message in run.details["notes"]:
                 if message not in shown:
@@ -44,13 +44,19 @@ def execute(plan: Plan, wanted: Sequence[tuple[int, int]], keep: Callable[[Job, 
 def encode_features(plan: Plan, wanted: Sequence[tuple[int, int]]) -> None:
     """Fill the cache with what these runs will read, which setting them up does."""
     runtime = runtime_for(plan)
-    if pending := [(plan.jobs[index], seed) for index, seed in runtime.from_main(wanted)]:
-        runner = Runner(plan, runtime, [job for job, _ in pending])
+    if not (pending := [(plan.jobs[index], seed) for index, seed in runtime.from_main(wanted)]):
+        return
+    with runtime.repeatable():
+        runner = _runner(plan, runtime, pending)
         for job, seed in pending:
             if job.conditions.checkpoint:
                 runner.ready(job, seed)
             else:
                 runner.prepared(job, job.options, seed)
+
+
+def _runner(plan: Plan, runtime: Runtime, pending: Sequence[Pending]) -> Runner:
+    return Runner(plan, runtime, [job for job, _ in pending])
 
 
 def _finished(runner: Runner, pending: Sequence[Pending]) -> Generator[tuple[Pending, Run], None, None]:
