@@ -24,10 +24,10 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist worksteal
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist worksteal
 
 test-gpu: setup
-	$(BIN)/pytest -m gpu tests/gpu
+	$(BIN)/pytest -m 'gpu or triton' tests/gpu
 
 leaderboard: setup
 	$(BIN)/python ci/build_leaderboard.py --output site

@@ -41,6 +41,8 @@ def pytest_collection_modifyitems(config, items):
             mark for mark, program in (("browser", CHROMIUM), ("latex", shutil.which("pdflatex"))) if not program
         }
     absent |= set() if find_spec("timm") and find_spec("open_clip") else {"extras"}
+    runs_triton = find_spec("triton") and (torch.cuda.is_available() or os.environ.get("TRITON_INTERPRET"))
+    absent |= set() if runs_triton else {"triton"}
     dropped = [item for item in items if absent & {mark.name for mark in item.iter_markers()}]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]

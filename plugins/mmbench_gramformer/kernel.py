@@ -6,10 +6,11 @@ With the keys at position j made orthonormal (directions u_j^m, squared base b_j
 
 Autograd would allocate some twenty L x S tensors for every head, and on a CPU fresh memory costs more than the
 arithmetic. Here every block of queries reuses one workspace, and is computed again in the backward pass, so that
-memory is linear in the length.
+memory is linear in the length. On a GPU, MMBENCH_TRITON=1 hands the work to `tiles.py`.
 """
 
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from mmbench.ops import dropout_factors
 # Query-key pairs in one block. A CPU wants them in cache; a GPU wants few, large kernels.
 _BLOCK_PAIRS = {"cpu": 1 << 19}
 _LARGE_BLOCK = 1 << 24
+# The values of all contexts in one head. Wider ones do not fit a tile, and keep matrix products busy anyway.
+_WIDEST_TILE = 64
 
 
 class Settings(NamedTuple):
@@ -56,7 +59,15 @@ def volumetric_attention(
     """(B, H, L, W) from q (B, H, L, D), the summed key and directions (B, H, S, D), and values (B, H, S, W)."""
     if bias is not None:
         bias = bias.expand(len(q), 1, q.shape[2], key.shape[2])
-    return _Attention.apply(settings, bias, *(x.contiguous() for x in (q, key, value, base_squared, *directions)))
+    # Drawn on the host, so that the backward pass can repeat the dropout without a GPU having to wait.
+    seed = int(torch.randint(1 << 62, (), device="cpu")) if settings.dropout else 0
+    inputs = [each.contiguous() for each in (q, key, value, base_squared, *directions)]
+    fits_tiles = q.is_cuda and q.dtype == torch.float32 and value.shape[3] <= _WIDEST_TILE
+    if fits_tiles and os.environ.get("MMBENCH_TRITON") == "1":
+        from mmbench_gramformer.tiles import TiledAttention
+
+        return TiledAttention.apply(settings, seed, bias, *inputs)
+    return _Attention.apply(settings, seed, bias, *inputs)
 
 
 class _Blocks:
@@ -95,10 +106,8 @@ class _Blocks:
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, settings: Settings, bias: Tensor | None, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, settings: Settings, seed: int, bias: Tensor | None, *inputs: Tensor) -> Tensor:
         q, _, value, *_ = inputs
-        # Drawn on the host, so that the backward pass can repeat the dropout without a GPU having to wait.
-        seed = int(torch.randint(1 << 62, (), device="cpu")) if settings.dropout else 0
         blocks, output = _Blocks(settings, seed, bias, inputs), q.new_empty(*q.shape[:3], value.shape[3])
         for samples, rows, (_, _, dropped, *_) in blocks:
             output[samples, :, rows] = _product(dropped, value[samples])
@@ -114,7 +123,7 @@ class _Attention(torch.autograd.Function):
         # `.data`, because writing to the spare tensors must not stop a second backward pass.
         blocks = _Blocks(ctx.settings, ctx.seed, bias, inputs, None if workspace is None else workspace.data)
         with torch.autocast(output.device.type, enabled=False):
-            return None, None, *_gradients(blocks, output, gradients[0].contiguous())
+            return None, None, None, *_gradients(blocks, output, gradients[0].contiguous())
 
 
 def _product(pairs: Tensor, narrow: Tensor) -> Tensor:
