@@ -1,5 +1,7 @@
 """The device, the precision and the other processes, behind one accelerate `Accelerator`."""
 
+import atexit
+import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,6 +33,8 @@ class Runtime:
         self.device: torch.device = self.accelerator.device
         self.rank: int = self.accelerator.process_index
         self.processes: int = self.accelerator.num_processes
+        if self.processes > 1 and self.on_cpu:
+            atexit.register(_let_gloo_finish)
         self.precision: str = self.from_main(self._best_precision(small_model) if precision == "auto" else precision)
         self.dtype = _DTYPES[self.precision]
         self.decoders = min(
@@ -147,6 +151,15 @@ class Runtime:
             if flags.get("avx512_bf16") or flags.get("amx_bf16"):
                 return "bf16"
         return "fp32"
+
+
+@functools.cache  # once, however many runtimes there were
+def _let_gloo_finish() -> None:
+    """Its threads need the GIL to free the last tensors that they sent, and abort the process if Python has shut down.
+
+    Destroying the process group does not wait for them, and a barrier would hang once another process has failed.
+    """
+    time.sleep(0.2)
 
 
 class _Gather(torch.autograd.Function):

@@ -136,7 +136,7 @@ def asked(data, split="val"):
 def test_owlvit_equals_one_forward_pass_for_each_sentence(refcoco, box_models):
     row = run("owlvit", refcoco, backbone_detector=str(box_models["owlvit"]))
     model = transformers.OwlViTForObjectDetection.from_pretrained(box_models["owlvit"])
-    processor, expected = transformers.AutoProcessor.from_pretrained(box_models["owlvit"]), []
+    processor, expected = transformers.AutoProcessor.from_pretrained(box_models["owlvit"], backend="pil"), []
     for scene, text in asked(refcoco):
         inputs = processor(
             text=[text], images=Image.open(scene.path), truncation=True, max_length=16, return_tensors="pt"
