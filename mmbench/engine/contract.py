@@ -19,7 +19,7 @@ from mmbench.engine.plan import Plan, make_plan
 from mmbench.engine.request import Request
 from mmbench.engine.resuming import Saves
 from mmbench.engine.run_log import RunLog
-from mmbench.engine.runner import Runner, runtime_for
+from mmbench.engine.runner import Runner, running, runtime_for
 from mmbench.engine.training import Training
 from mmbench.errors import NotApplicable, UsageError, explained, unknown
 from mmbench.options import LoopOptions
@@ -58,8 +58,7 @@ def check(
     with tempfile.TemporaryDirectory() as folder, silenced():
         for each in [family] if family else _families(method):
             plan = _quick_plan(method, each, backbone, settings or {}, Path(folder) / "check.db")
-            with (runtime := runtime_for(plan)).repeatable():
-                runner = Runner(plan, runtime, plan.jobs)
+            with running(plan, runtime_for(plan), plan.jobs) as runner:
                 findings += [finding for job in plan.jobs for finding in _Checks(runner, job, debug).findings()]
     return findings
 

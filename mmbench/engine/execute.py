@@ -12,12 +12,11 @@ from mmbench.console import note
 from mmbench.engine import side_by_side
 from mmbench.engine.jobs import Job
 from mmbench.engine.plan import Plan
-from mmbench.engine.runner import Runner, label_of, runtime_for
+from mmbench.engine.runner import Runner, label_of, running, runtime_for
 from mmbench.imports import importing
 from mmbench.leaderboard.cells import format_score
 from mmbench.leaderboard.records import Run
 from mmbench.leaderboard.reducers import reduce_scores
-from mmbench.runtime import Runtime
 
 Pending = tuple[Job, int]  # with a seed
 
@@ -29,7 +28,7 @@ def execute(plan: Plan, wanted: Sequence[tuple[int, int]], keep: Callable[[Job, 
     if not pending:
         return
     shown = set(plan.task.notes)
-    with runtime.repeatable(), closing(_finished(runner := _runner(plan, runtime, pending), pending)) as runs:
+    with running(plan, runtime, [job for job, _ in pending]) as runner, closing(_finished(runner, pending)) as runs:
         for (job, seed), run in runs:
             for message in run.details["notes"]:
                 if message not in shown:
@@ -46,17 +45,12 @@ def encode_features(plan: Plan, wanted: Sequence[tuple[int, int]]) -> None:
     runtime = runtime_for(plan)
     if not (pending := [(plan.jobs[index], seed) for index, seed in runtime.from_main(wanted)]):
         return
-    with runtime.repeatable():
-        runner = _runner(plan, runtime, pending)
+    with running(plan, runtime, [job for job, _ in pending]) as runner:
         for job, seed in pending:
             if job.conditions.checkpoint:
                 runner.ready(job, seed)
             else:
                 runner.prepared(job, job.options, seed)
-
-
-def _runner(plan: Plan, runtime: Runtime, pending: Sequence[Pending]) -> Runner:
-    return Runner(plan, runtime, [job for job, _ in pending])
 
 
 def _finished(runner: Runner, pending: Sequence[Pending]) -> Generator[tuple[Pending, Run], None, None]:

@@ -1,8 +1,8 @@
 """One run: its model is built, trained or restored, and tested."""
 
 import math
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,13 @@ from mmbench.runtime import Runtime
 def runtime_for(plan: Plan) -> Runtime:
     large = plan.task.runs_large_model(plan.backbone, [job.conditions for job in plan.jobs])
     return Runtime(plan.backbone.options.precision, small_model=not large)
+
+
+@contextmanager
+def running(plan: Plan, runtime: Runtime, jobs: Sequence[Job]) -> Iterator["Runner"]:
+    """Setting a runner up already encodes, so that must be repeatable too."""
+    with runtime.repeatable():
+        yield Runner(plan, runtime, jobs)
 
 
 class Runner:
