@@ -36,7 +36,8 @@ class Bench:
     scratch: Path
 
     def peer(self, program: str) -> Path:
-        if not self.peers.exists():
+        # An installation that broke off leaves a venv without mteb.
+        if not (self.peers / "bin" / ("python" if "mteb" in self.without else "mteb")).exists():
             subprocess.run([sys.executable, "-m", "venv", self.peers], check=True)
             subprocess.run([self.peers / "bin/pip", "install", "--quiet", *PEERS], check=True)
         return self.peers / "bin" / program
