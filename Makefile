@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test test-gpu leaderboard bench
+.PHONY: setup demo test test-gpu test-manual leaderboard bench
 
 setup: $(VENV)/.installed
 
@@ -28,6 +28,9 @@ test: setup
 
 test-gpu: setup
 	$(BIN)/pytest -m 'gpu or triton' tests/gpu
+
+test-manual: setup
+	$(BIN)/pytest --as-written --verbose tests/test_manual_as_written.py
 
 leaderboard: setup
 	$(BIN)/python ci/build_leaderboard.py --output site

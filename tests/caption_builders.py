@@ -125,7 +125,7 @@ def completion(text, finish="stop"):
 
 
 @contextmanager
-def chat_server(reply=lambda number, prompt: None, delay=0.0):
+def chat_server(reply=lambda number, prompt: None, delay=0.0, port=0):
     served = Served(reply, delay)
 
     class Handler(BaseHTTPRequestHandler):
@@ -154,7 +154,7 @@ def chat_server(reply=lambda number, prompt: None, delay=0.0):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         server.handle_error = lambda *_: None  # clients that time out or are killed hang up
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         served.url = f"http://127.0.0.1:{server.server_port}/v1"

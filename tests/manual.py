@@ -11,7 +11,13 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+def shell_lines(page):
+    """Those of its `sh` and indented blocks, in the page's order, with any arguments that are shown as optional."""
+    found = re.findall(r"^```(\w*)\n(.*?)^```|^ {4}([^\n]*\n)", page.read_text(), re.DOTALL | re.MULTILINE)
+    shell = "".join(block if language == "sh" else indented for language, block, indented in found)
+    return re.sub(r"\\\n|[][]", " ", shell).splitlines()
+
+
 def commands(page):
-    """The arguments of every `mmbench` line, with any that are shown as optional."""
-    shell = "\n".join(blocks(page, "sh") + re.findall(r"^ {4}(.*)", page.read_text(), re.M))
-    return re.findall(r"^mmbench (.*)", re.sub(r"\\\n|[][]", " ", shell), re.M)
+    """The arguments of every `mmbench` line."""
+    return [line.removeprefix("mmbench ") for line in shell_lines(page) if line.startswith("mmbench ")]
