@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mmbench.errors import UsageError
-from mmbench.imports import importing
+from mmbench.garbage import without_collecting
 from mmbench.options import MethodOptions, Options
 
 # In order of preference. The second kind is read with `weights_only`, so neither runs code.
@@ -24,7 +24,7 @@ class Spec:
         if not isinstance(self.target, str):
             return self.target
         try:
-            with importing():
+            with without_collecting():
                 return pkgutil.resolve_name(self.target)
         except (ImportError, AttributeError) as error:
             raise UsageError(f"Cannot load {self.name!r} from {self.target}: {error}. Repair its plugin.") from error

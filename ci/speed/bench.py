@@ -33,6 +33,7 @@ class Bench:
     model: str
     peers: Path
     without: Sequence[str]  # peers to leave out
+    stand_ins: Path
     scratch: Path
 
     def peer(self, program: str) -> Path:

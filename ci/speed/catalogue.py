@@ -1,7 +1,8 @@
-"""Every installed method, and every task whose data is at hand: cold and warm, by command and from Python."""
+"""Every installed method and task: cold, warm and repeated, by command and from Python."""
 
 from typing import Any
 
+import stand_ins
 from measuring import verdict
 from mmbench import MethodSpec, TaskSpec, registry
 from speed.bench import Bench
@@ -14,6 +15,12 @@ _DEMOS: dict[str, tuple[str, dict[str, Any]]] = {
     "fusion": ("demo-fusion", {"train_items": 1000, "test_items": 1000, "noise": "off"}),
 }
 _BASELINES = {"retrieval": "zero-shot", "grounding": "owlvit", "base-to-novel": "zero-shot", "fusion": "late-fusion"}
+_WITHOUT_A_MODEL: dict[str, dict[str, Any]] = {
+    "retrieval": {"method": ["zero-shot"], "backbone": "tiny", "settings": {"task.frames": 2}},
+    "grounding": {"method": ["mean-box"], "backbone": "tiny"},
+    "base-to-novel": {"method": ["zero-shot"], "backbone": "tiny"},
+    "fusion": {"method": ["constant"], "settings": {"task.noise": "off"}},
+}
 _DETECTING = ("owlvit", "crop-rank")  # they run a pretrained detector, and so are given fewer pictures
 _LIMITS = {"small": 4, "large": 32}
 
@@ -46,8 +53,18 @@ def tasks(bench: Bench) -> bool:
     return _timed(bench, requests, ())
 
 
+def full_size(bench: Bench) -> bool:
+    """Each task on a stand-in of its published size, with next to no model: what is left is mmbench's own work."""
+    requests = {}
+    for spec in registry.installed().all(TaskSpec):
+        if not spec.synthetic:
+            data = stand_ins.write(spec, bench.stand_ins / spec.name, full_size=True)
+            requests[spec.name] = {"task": spec.name, "data": data, **_WITHOUT_A_MODEL[spec.family]}
+    return _timed(bench, requests, ())
+
+
 def _timed(bench: Bench, requests: dict[str, dict[str, Any]], forgotten: tuple[str, ...]) -> bool:
-    print(f"  {'':<44}{'CLI, cold':>20}{'CLI, warm':>20}{'Python, cold':>14}{'warm':>8}")
+    print(f"  {'':<44}{'CLI, cold':>20}{'CLI, warm':>20}{'repeated':>10}{'Python, cold':>14}{'warm':>8}")
     generated, differing = set(), []
     for name, request in requests.items():
         # Generating a demo's files is not a user's work.
@@ -55,10 +72,12 @@ def _timed(bench: Bench, requests: dict[str, dict[str, Any]], forgotten: tuple[s
             generated.add(key)
             bench.cli(request | {"max_steps": 1, "split": "test", "limit": 4})
         bench.forget(*forgotten)
-        cold, warm = bench.cli(request), bench.cli(request)
+        cold, warm, repeated = bench.cli(request), bench.cli(request, name), bench.cli(request, name)
         bench.forget(*forgotten)
         python = bench.api(request, calls=2).output
-        print(f"  {name:<44}{cold}{warm}{python['seconds'][0]:12.1f} s{python['seconds'][1]:6.1f} s", flush=True)
-        if len({str([row["metrics"] for row in rows]) for rows in (cold.output, warm.output, python["rows"])}) > 1:
+        calls = "{:12.1f} s{:6.1f} s".format(*python["seconds"])
+        print(f"  {name:<44}{cold}{warm}{repeated.seconds:8.1f} s{calls}", flush=True)
+        outputs = cold.output, warm.output, repeated.output, python["rows"]
+        if len({str([row["metrics"] for row in rows]) for rows in outputs}) > 1:
             differing.append(name)
     return verdict(f"scores are equal in every way of running; they differ for {differing or 'none'}", not differing)

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from mmbench.backbones.activation import quicken_activations
 from mmbench.errors import UsageError, some_of
-from mmbench.imports import importing
+from mmbench.garbage import without_collecting
 
 
 def whole_model(model_class: Any, folder: Path, dtype: torch.dtype, **arguments: Any) -> Any:
@@ -49,7 +49,7 @@ def quietly() -> Iterator[None]:
 @contextmanager
 def loading(folder: Path) -> Iterator[None]:
     try:
-        with importing(), quietly():  # transformers imports a model's code on first use
+        with without_collecting(), quietly():  # transformers imports a model's code on first use
             yield
     except (OSError, ValueError, TypeError, KeyError, RuntimeError, ImportError, SafetensorError) as error:
         raise UsageError(

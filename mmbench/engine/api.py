@@ -10,7 +10,7 @@ from mmbench.engine.jobs import Job
 from mmbench.engine.option_files import with_option_file
 from mmbench.engine.plan import Plan, make_plan
 from mmbench.engine.request import Request
-from mmbench.imports import importing
+from mmbench.garbage import without_collecting
 from mmbench.leaderboard.board import Board
 from mmbench.leaderboard.records import Row, Run
 from mmbench.specs import TaskSpec
@@ -72,7 +72,7 @@ def complete(plan: Plan) -> list[Row]:
     for message in plan.notes:
         note(message)
     if (pending := plan.pending()) or launched_processes() > 1:
-        with importing():
+        with without_collecting():
             from mmbench.engine.execute import execute
 
         execute(plan, pending, keep)

@@ -13,7 +13,7 @@ from mmbench.engine import side_by_side
 from mmbench.engine.jobs import Job
 from mmbench.engine.plan import Plan
 from mmbench.engine.runner import Runner, label_of, running, runtime_for
-from mmbench.imports import importing
+from mmbench.garbage import without_collecting
 from mmbench.leaderboard.cells import format_score
 from mmbench.leaderboard.records import Run
 from mmbench.leaderboard.reducers import reduce_scores
@@ -68,7 +68,7 @@ def _finished(runner: Runner, pending: Sequence[Pending]) -> Generator[tuple[Pen
         return runner.run(*each)
 
     if len(groups) > 1 and side_by_side.POSSIBLE:
-        with importing():
+        with without_collecting():
             import_module("torch._dynamo")  # every optimiser does, which would take each copy a second
         cores = torch.get_num_threads()
         with runner.runtime.one_thread():

@@ -14,6 +14,7 @@ from mmbench.engine.jobs import Job, checkpoint_conditions, checkpoint_job, trai
 from mmbench.engine.recipes import Recipe, recipe_for
 from mmbench.engine.request import DEFAULT_SEEDS, Request, by_scope
 from mmbench.errors import NotApplicable, UsageError
+from mmbench.garbage import without_collecting
 from mmbench.leaderboard.board import Board
 from mmbench.leaderboard.records import Protocol, Row, slug
 from mmbench.leaderboard.store import Store
@@ -74,6 +75,7 @@ class Plan:
         return {seed for seed, kept in job.checkpoints.items() if (seed, kept.checksum) in scored}
 
 
+@without_collecting()
 def make_plan(request: Request) -> Plan:
     """Cheap checks come first: names and options, then the data. A request that fails creates no database."""
     plugins, spec = registry.installed(), task_spec(request)

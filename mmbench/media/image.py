@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from mmbench.media.sources import MediaError, Source
 
@@ -32,19 +32,30 @@ def read_image(path: Path, data: bytes = b"", small: bool = False) -> Image.Imag
 
     `data` stands in for the file's content. `small` lets a JPEG decode at an eighth of its size, to check it quickly.
     """
+    return _read(path, data, small)[0]
+
+
+def checked_size(path: Path) -> tuple[int, int]:
+    """That of `read_image`'s picture. It fails where that does, and is quicker."""
+    return _read(path, b"", small=True)[1]
+
+
+def _read(path: Path, data: bytes, small: bool) -> tuple[Image.Image, tuple[int, int]]:
     file = io.BytesIO(data) if data else path
     try:
         if path.suffix.lower() == ".npy":
-            return _grey(np.load(file, allow_pickle=False))
+            return (picture := _grey(np.load(file, allow_pickle=False))), picture.size
         with Image.open(file, formats=_FORMATS) as stored:
-            if small:
-                stored.draft(None, (1, 1))
+            width, height = stored.size
+            drafted = small and stored.draft(None, (1, 1))
+            on_its_side = drafted and stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             picture = ImageOps.exif_transpose(stored)
+        size = (height, width) if on_its_side else (width, height) if drafted else picture.size
         if picture.mode.startswith(("I", "F")):
-            return _grey(np.asarray(picture))
+            return _grey(np.asarray(picture)), size
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        return picture.convert("RGB")
+        return picture.convert("RGB"), size
     except Image.UnidentifiedImageError as error:
         raise MediaError(path, "it is not a picture in a known format") from error
     except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:

@@ -22,12 +22,12 @@ def probe_files(kind: Kind, paths: Iterable[Path]) -> dict[Path, Probe]:
 def _probe(kind: Kind, path: Path) -> Probe:
     # Imported here because a repeated command finds every answer in the memo.
     from mmbench.media.container import open_media
-    from mmbench.media.image import read_image
+    from mmbench.media.image import checked_size
     from mmbench.media.video import read_timeline
 
     try:
         if kind == "image":
-            return {"size": list(read_image(path).size)}
+            return {"size": list(checked_size(path))}
         with open_media(path) as container:
             if kind == "video":
                 return {"size": list(read_timeline(path, container).size)}

@@ -1,5 +1,6 @@
 """What an input is, and how media files are told apart."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -42,6 +43,10 @@ class Source:
     def content(self) -> str:
         """What identifies this input wherever the file lies."""
         return f"{self.digest} {self.crop}" if self.crop else self.digest or self.text
+
+    def hashed(self, digests: Mapping[Path, str]) -> "Source":
+        """With the hash of its file, if it has one."""
+        return Source(self.kind, self.text, self.path, digests[self.path], self.data, self.crop) if self.path else self
 
 
 def kind_of(name: str) -> Kind | None:

@@ -1,10 +1,13 @@
 """Content hashes, and facts about files that are remembered until the file changes."""
 
 import json
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +20,14 @@ from mmbench.storage.locations import cache_folder
 # A file this young could change again without its timestamps moving.
 _SETTLE_NS = 2_000_000_000
 _SUMS = "checksums.json"
+_MOST_AT_ONCE = 64  # files for one thread
+_UNKNOWN = (None, None)
+_as_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 def digest(*parts: Any) -> str:
     """A hash of JSON values that is the same on every machine."""
-    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True).encode())
+    return xxhash.xxh3_128_hexdigest(_as_json(parts).encode())
 
 
 def marks_of(digests: Iterable[str]) -> np.ndarray:
@@ -37,7 +43,7 @@ def among(hashes: Sequence[tuple[str, str]], marks: np.ndarray) -> list[str]:
 
 def file_digest(path: Path) -> str:
     state = xxhash.xxh3_128()
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         while chunk := file.read(1 << 20):
             state.update(chunk)
     return state.hexdigest()
@@ -49,23 +55,46 @@ def file_digests(paths: Iterable[Path]) -> dict[Path, str]:
 
 def memoised(fact: str, compute: Callable[[Path], Any], paths: Iterable[Path]) -> dict[Path, Any]:
     """`compute(path)`, a JSON value, for each path. It is computed again only if the file has changed."""
-    by_folder: dict[Path, list[Path]] = defaultdict(list)
-    for path in dict.fromkeys(paths):
-        by_folder[path.parent].append(path)
+    by_folder: dict[str, dict[str, Path]] = defaultdict(dict)
+    for path in paths:
+        name = (whole := str(path)).rpartition(os.sep)[2]
+        by_folder[whole.removesuffix(name)][name] = path
     facts = {}
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor() as pool:
         for folder, files in by_folder.items():
             # One memo for each folder, replaced whole: a lost update only costs the work again.
-            memo_path = cache_folder("memo") / f"{digest(fact, str(folder.absolute()))}.json"
-            memo = read_memo(memo_path)
-            settled = time.time_ns() - _SETTLE_NS
-            stamps = {path: _stamp(path) for path in files}
-            stale = [path for path in files if memo.get(path.name, [None])[0] != stamps[path]]
-            fresh = dict(zip(stale, pool.map(compute, stale), strict=True))
-            facts.update({path: fresh[path] if path in fresh else memo[path.name][1] for path in files})
-            if keep := {path.name: [stamps[path], fresh[path]] for path in stale if stamps[path][0] < settled}:
+            memo_path = cache_folder("memo") / f"{digest(fact, str(Path(folder).absolute()))}.json"
+            memo, settled, stale = _folder_memo(memo_path), time.time_ns() - _SETTLE_NS, {}
+            for name, path in files.items():
+                if (known := memo.get(name, _UNKNOWN))[0] == (stamp := _stamp(folder + name)):
+                    facts[path] = known[1]
+                else:
+                    stale[name] = stamp
+            if stale:
+                facts.update(_computed(compute, [files[name] for name in stale], pool))
+            if keep := {name: [stamp, facts[files[name]]] for name, stamp in stale.items() if stamp[0] < settled}:
                 write_atomically(memo_path, json.dumps(memo | keep).encode())
     return facts
+
+
+def _computed(compute: Callable[[Path], Any], paths: list[Path], pool: Executor) -> Iterable[tuple[Path, Any]]:
+    """Many files go to the threads in bundles, since handing one over takes as long as hashing it."""
+    size = min(_MOST_AT_ONCE, 1 + len(paths) // _MOST_AT_ONCE)
+    bundles = pool.map(lambda start: [*map(compute, paths[start : start + size])], range(0, len(paths), size))
+    return zip(paths, chain.from_iterable(bundles), strict=True)
+
+
+def _folder_memo(path: Path) -> dict[str, Any]:
+    """A dataset's splits often share a folder, whose memo is then parsed only once."""
+    try:
+        return _parsed_memo(path, *_stamp(str(path)))
+    except FileNotFoundError:
+        return {}
+
+
+@lru_cache(maxsize=2)
+def _parsed_memo(path: Path, *stamp: int) -> dict[str, Any]:
+    return read_memo(path)
 
 
 def read_memo(path: Path) -> dict[str, Any]:
@@ -76,9 +105,9 @@ def read_memo(path: Path) -> dict[str, Any]:
         return {}
 
 
-def _stamp(path: Path) -> list[int]:
+def _stamp(path: str) -> list[int]:
     # ctime notices a replacement that kept the size and the modification time.
-    status = path.stat()
+    status = os.stat(path)  # noqa: PTH116
     return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
 
 

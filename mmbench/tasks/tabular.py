@@ -7,6 +7,7 @@ import tomllib
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,10 @@ class Record:
 
     def first(self, keys: Sequence[str]) -> Any:
         """The value under the first of `keys` that has one, or None."""
-        return next((self.values[key] for key in keys if self.values.get(key) not in (None, "")), None)
+        for key in keys:
+            if (value := self.values.get(key)) is not None and value != "":
+                return value
+        return None
 
     def text(self, *keys: str) -> str:
         """Like `first`, as stripped text, which is empty if there is none."""
@@ -51,10 +55,12 @@ class Record:
         return texts
 
     def _as_text(self, value: Any, key: str) -> str:
-        if isinstance(value, dict | list):
+        if isinstance(value, str):
+            return value.strip()
+        if isinstance(value, (dict, list)):
             raise self.error(f"{key} should be text, but is a {type(value).__name__}")
         # pandas writes an empty cell to JSON as NaN, the only value that differs from itself.
-        return "" if value is None or value != value else str(value).strip()
+        return "" if value is None or value != value else str(value)
 
 
 def tidy(prose: str) -> str:
@@ -168,6 +174,7 @@ def _record(value: Any, path: Path, place: str) -> Record:
     return record
 
 
+@lru_cache(maxsize=1024)
 def _key(name: str) -> str:
     return "_".join(name.casefold().split())
 

@@ -107,18 +107,19 @@ def class_folders(root: Path, parent: Path) -> dict[str, list[str]]:
     """The pictures under each folder of `parent`, as paths within `root`. Nothing else may lie among them."""
     classes = {}
     for name, place in subfolders(parent).items():
-        classes[name] = files = list[str]()
+        files, others = list[str](), list[str]()
         for folder, inner, found in os.walk(place):
             inner[:] = filter(_shown, inner)
             prefix = Path(folder).relative_to(root).as_posix()
-            files += [f"{prefix}/{file}" for file in found if _shown(file)]
+            for file in filter(_shown, found):
+                is_picture = kind_of(file) == "image" or file.casefold().endswith(".gif")
+                (files if is_picture else others).append(f"{prefix}/{file}")
         # A picture in a format that cannot be read, such as HEIC, must not vanish from the test set unnoticed.
-        others = [file for file in files if kind_of(file) != "image" and not file.casefold().endswith(".gif")]
         if unread := [
             file for file in others if not file.casefold().endswith((".txt", ".md", ".json", ".csv", ".xml"))
         ]:
             raise UsageError(f"{root} has files that are not pictures in a known format: {some_of(unread, 5)}.")
-        files[:] = sorted(set(files) - set(others))
+        classes[name] = sorted(files)
         if not files:
             raise UsageError(f"The class folder {place} has no pictures. Fill it or remove it.")
     if loose := sorted(path.name for path in parent.iterdir() if kind_of(path.name) == "image" and _shown(path.name)):

@@ -1,6 +1,6 @@
 """The sets of pictures that a protocol trains and tests on, each with its own classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from mmbench.errors import UsageError, some_of
 from mmbench.media.probe import probe_files
 from mmbench.storage.hashing import digest, file_digests
 from mmbench.tasks.base_to_novel.collection import Collection, Picture, shuffled
+
+Contents = Sequence[tuple[Path, str]]  # each picture's file and its hash
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,9 @@ class PictureSet:
 
     @classmethod
     def of(cls, collection: Collection, split: str, labels: range, trained_keys: Sequence[str]) -> "PictureSet":
-        chosen = [
-            p._replace(label=p.label - labels.start) for p in collection.splits.get(split, ()) if p.label in labels
-        ]
+        chosen = [picture for picture in collection.splits.get(split, ()) if picture.label in labels]
+        if labels.start:
+            chosen = [picture._replace(label=picture.label - labels.start) for picture in chosen]
         keys = collection.keys[labels.start : labels.stop]
         names = collection.names[labels.start : labels.stop]
         ordered = chosen if split == "train" else shuffled(chosen, "order")
@@ -45,19 +47,21 @@ class PictureSet:
     def with_pictures(self, pictures: Sequence[Picture]) -> "PictureSet":
         return replace(self, pictures=pictures)
 
-    def fingerprint(self, contents: Mapping[Path, str] | None) -> str:
-        """Without `contents`, of the pictures' names and labels alone."""
-        rows = sorted((p.id, p.label, contents[p.path] if contents else "") for p in self.pictures)
+    def fingerprint(self, contents: Contents | None) -> str:
+        """`contents` is from `checked_contents`. Without it, of the pictures' names and labels alone."""
+        hashes = [content for _, content in contents] if contents else [""] * len(self.pictures)
+        rows = sorted((p.id, p.label, content) for p, content in zip(self.pictures, hashes, strict=True))
         return digest(list(self.names), self.template, rows)
 
 
-def checked_contents(what: str, pictures: Sequence[Picture], decode: bool) -> dict[Path, str]:
-    """The hash of each file. Any that are missing, or with `decode` broken, stop the run."""
+def checked_contents(what: str, pictures: Sequence[Picture], decode: bool) -> Contents:
+    """Any that are missing, or with `decode` broken, stop the run."""
     paths = [picture.path for picture in pictures]
     if faults := faults_of(paths, decode):
         listing = some_of(sorted(f"{path}: {fault}" for path, fault in faults.items()), separator="\n  ")
         raise UsageError(f"{len(faults):,} of {len(paths):,} {what} images are missing or broken:\n  {listing}")
-    return file_digests(paths)
+    contents = file_digests(paths)
+    return [(path, contents[path]) for path in paths]
 
 
 def faults_of(paths: Sequence[Path], decode: bool) -> dict[Path, str]:

@@ -21,7 +21,7 @@ from mmbench.tasks.base_to_novel.catalogue import STANDARD
 from mmbench.tasks.base_to_novel.collection import Collection, by_class, shuffled
 from mmbench.tasks.base_to_novel.metrics import SOURCE
 from mmbench.tasks.base_to_novel.options import FewShotOptions
-from mmbench.tasks.base_to_novel.sets import PictureSet, checked_contents, faults_of
+from mmbench.tasks.base_to_novel.sets import Contents, PictureSet, checked_contents, faults_of
 from mmbench.tasks.splits import shares_of_limit
 
 MOST_CLASSES = 30_000
@@ -204,8 +204,9 @@ class FewShotTask(Task):
         if not 2 <= len(collection.names) <= MOST_CLASSES:
             found = f"{len(collection.names):,}: {some_of(collection.names, 5)}"
             raise UsageError(f"There must be 2 to {MOST_CLASSES:,} classes, but the data has {found}.")
-        seen = Counter(picture.id for pictures in collection.splits.values() for picture in pictures)
-        if repeated := sorted(name for name, count in seen.items() if count > 1):
+        ids = [picture.id for pictures in collection.splits.values() for picture in pictures]
+        if len(set(ids)) < len(ids):
+            repeated = sorted(name for name, count in Counter(ids).items() if count > 1)
             raise UsageError(f"These images are listed twice, within a split or in two: {some_of(repeated, 5)}.")
         for message in collection.notes:
             self.note(message)
@@ -250,15 +251,15 @@ class FewShotTask(Task):
                 f"Classes with fewer than {self.options.shots} training images use all: {some_of(sorted(few), 5)}."
             )
 
-    def _check_overlap(self, own: dict[Path, str] | None, tests: dict[str, dict[Path, str]]) -> None:
+    def _check_overlap(self, own: Contents | None, tests: dict[str, Contents]) -> None:
         """One file on both sides is a leak. Equal copies are only reported: published splits have some."""
         if own is None or self._validating:
             return
-        learned = set(own.values())
+        learned, files = {content for _, content in own}, {path for path, _ in own}
         for name, contents in tests.items():
-            if leaked := sorted(path.name for path in contents.keys() & own.keys()):
+            if leaked := sorted(path.name for path, _ in contents if path in files):
                 raise UsageError(f"These {name} images are also trained on: {some_of(leaked, 5)}.")
-            if copies := sorted(path.name for path, content in contents.items() if content in learned):
+            if copies := sorted(path.name for path, content in contents if content in learned):
                 self.note(
                     f"{len(copies):,} {name} images are byte for byte equal to training ones: {some_of(copies, 5)}."
                 )

@@ -28,7 +28,7 @@ def read_boxes(path: Path, images: str | None, corners: bool) -> tuple[dict[str,
     if not path.is_file():
         raise UsageError(f"{path} is no file.")
     file = read_coco(path)
-    find = cache(PictureFinder(images, picture_folders(file, path)).find)
+    find = cache(PictureFinder(images, picture_folders(path, file.pictures)).find)
     scenes = []
     for number, record in enumerate(file.annotations):
         image, box = file.images[record.text("image_id")], as_box(record.first(["bbox"]), corners or file.has_corners)

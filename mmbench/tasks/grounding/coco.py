@@ -1,12 +1,13 @@
 """COCO-style JSON: MDETR's files, the cleaned ones, O365-Caption, and a user's own."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmbench.errors import UsageError, some_of
-from mmbench.tasks.grounding.scenes import Box, Expression, Scene, as_box
+from mmbench.storage.parsed import parsed_once
+from mmbench.tasks.grounding.scenes import Box, Expression, Scene, as_box, as_rows
 from mmbench.tasks.tabular import Record, as_records, read_json, tidy
 
 _TEXT = ("caption", "expression", "sentence", "sentences", "text")
@@ -26,6 +27,11 @@ class CocoFile(NamedTuple):
     def has_corners(self) -> bool:
         """Whether it declares that its boxes are x1, y1, x2, y2."""
         return self.info.get("box_format") == "xyxy"
+
+    @property
+    def pictures(self) -> str | None:
+        """Their folder, which `describe-boxes` records."""
+        return folder if isinstance(folder := self.info.get("images"), str) else None
 
     @property
     def models(self) -> list[str]:
@@ -63,7 +69,21 @@ def stated_size(image: Record) -> tuple[int, int] | None:
         raise image.error("its width and height should be numbers of pixels") from None
 
 
-def coco_scenes(file: CocoFile, corners: bool) -> Iterator[tuple[str, Scene, int]]:
+def coco_rows(path: Path, corners: bool) -> dict[str, Any]:
+    """The file's facts, and under `splits` the rows and dropped expressions of each that it names, or else of ""."""
+    return parsed_once(_rows, [path], corners)
+
+
+def _rows(path: Path, corners: bool) -> dict[str, Any]:
+    file, scenes, dropped = read_coco(path), defaultdict(list), Counter[str]()
+    for split, scene, count in _scenes(file, corners or file.has_corners):
+        scenes[split].append(scene)
+        dropped[split] += count
+    splits = {split: (as_rows(own), dropped[split]) for split, own in scenes.items()}
+    return {"models": file.models, "pictures": file.pictures, "splits": splits}
+
+
+def _scenes(file: CocoFile, corners: bool) -> Iterator[tuple[str, Scene, int]]:
     """Each `images` entry's own split, if it names one, its scene, and how many expressions were marked as faulty."""
     own: dict[str, list[Record]] = defaultdict(list)
     for record in file.annotations:

@@ -13,9 +13,9 @@ from mmbench.media.sources import media_stem
 from mmbench.tasks.discovery import MediaIndex
 from mmbench.tasks.grounding import hub
 from mmbench.tasks.grounding.catalogue import CLEANED_COPY, DATASETS
-from mmbench.tasks.grounding.coco import CocoFile, coco_scenes, read_coco
-from mmbench.tasks.grounding.refer import refer_scenes
-from mmbench.tasks.grounding.scenes import Annotated, Scene, merged
+from mmbench.tasks.grounding.coco import coco_rows
+from mmbench.tasks.grounding.refer import refer_rows
+from mmbench.tasks.grounding.scenes import Annotated, Scene, from_rows, merged
 from mmbench.tasks.splits import SPLIT_OF
 
 _SPLIT_OF = SPLIT_OF | {"testa": "testA", "testb": "testB"}
@@ -37,28 +37,28 @@ class PictureFinder:
             raise UsageError(f"The folder of pictures {given} does not exist.")
         self._given, self._also = [Path(given).expanduser().resolve()] if given else [], also
         self._index = cache(lambda folder: MediaIndex([folder], ["image"]))
-
-    def located(self, scenes: Iterable[Scene], folders: Sequence[Path] = (), split: str = "") -> list[Scene]:
-        find = cache(partial(self.find, folders=folders, split=split))
-        return [replace(scene, path=find(scene.file)) for scene in scenes]
+        self._places = cache(_places)
 
     def find(self, name: str, folders: Sequence[Path] = (), split: str = "") -> Path | None:
-        folders, path = self._given or [*folders, *self._also], PurePosixPath(name.replace("\\", "/"))
-        # Each split may number its pictures from 1, so its own folder comes first.
-        words = [split, *(word for word, own in _SPLIT_OF.items() if own == split)]
-        inside = [*words, *(f"images/{word}" for word in words), "", *_IMAGE_FOLDERS]
-        direct = (folder / below / path for folder in folders for below in inside)
-        stem = media_stem(path.name)
-        stems = [stem, stem.rpartition("_")[2]] if stem.startswith("COCO_") else [stem]
+        folders, name = (*(self._given or [*folders, *self._also]),), name.replace("\\", "/")
         # Unlike Path.is_file, this never raises, whatever the name holds.
-        found = next(filter(os.path.isfile, direct), None)
-        return found or next(filter(None, (self._index(folder).find(stems) for folder in folders)), None)
+        if found := next(filter(os.path.isfile, (place / name for place in self._places(folders, split))), None):
+            return found
+        stem = media_stem(PurePosixPath(name).name)
+        stems = [stem, stem.rpartition("_")[2]] if stem.startswith("COCO_") else [stem]
+        return next(filter(None, (self._index(folder).find(stems) for folder in folders)), None)
 
 
-def picture_folders(file: CocoFile, path: Path) -> list[Path]:
-    """Where the pictures of one annotation file may lie. `describe-boxes` records their folder."""
-    recorded = [path.parent / folder] if isinstance(folder := file.info.get("images"), str) else []
-    return [*filter(os.path.isdir, recorded), *_around(path.parent)]
+def _places(folders: Sequence[Path], split: str) -> list[Path]:
+    # Each split may number its pictures from 1, so its own folder comes first.
+    words = [split, *(word for word, own in _SPLIT_OF.items() if own == split)]
+    inside = [*words, *(f"images/{word}" for word in words), "", *_IMAGE_FOLDERS]
+    return [*filter(os.path.isdir, dict.fromkeys(folder / below for folder in folders for below in inside))]
+
+
+def picture_folders(path: Path, recorded: str | None) -> list[Path]:
+    """Where the pictures of one annotation file may lie."""
+    return [*filter(os.path.isdir, [] if recorded is None else [path.parent / recorded]), *_around(path.parent)]
 
 
 def has_dataset(name: str, root: Path) -> bool:
@@ -80,7 +80,8 @@ def read_dataset(name: str, root: Path | None, cleaned: bool, images: str | None
         folders.insert(0, place := hub.converted(name, place))
     finder = PictureFinder(images, folders)
     if refs:
-        found = Annotated({split_name(s, refs): merged(finder.located(own)) for s, own in refer_scenes(refs).items()})
+        splits = {split_name(split, refs): from_rows(rows, finder.find) for split, rows in refer_rows(refs).items()}
+        found = Annotated({split: merged(own) for split, own in splits.items()})
     else:
         found = replace(_read_files(_split_files(place, _mdetr_names(name)), False, finder), all_objects=False)
     if cleaned:
@@ -123,13 +124,13 @@ def _read_files(files: Mapping[str, Path], corners: bool, finder: PictureFinder)
     dropped: dict[str, int] = defaultdict(int)
     models: set[str] = set()
     for split, path in files.items():
-        file, scenes = read_coco(path), defaultdict(list)
-        models.update(file.models)
-        for own, scene, count in coco_scenes(file, corners or file.has_corners):
-            scenes[name := split_name(own, path) if own else split].append(scene)
+        file = coco_rows(path, corners)
+        models.update(file["models"])
+        folders = picture_folders(path, file["pictures"])
+        for own, (rows, count) in file["splits"].items():
+            name = split_name(own, path) if own else split
+            splits[name] += from_rows(rows, partial(finder.find, folders=folders, split=name))
             dropped[name] += count
-        for name, found in scenes.items():
-            splits[name] += finder.located(found, picture_folders(file, path), name)
     return Annotated({split: merged(own) for split, own in splits.items()}, dict(dropped), models=sorted(models))
 
 

@@ -2,20 +2,25 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from mmbench.errors import UsageError
+from mmbench.storage.parsed import parsed_once
 from mmbench.tasks.data_files import load_pickle
 from mmbench.tasks.grounding.coco import read_coco, stated_size
-from mmbench.tasks.grounding.scenes import Box, Expression, Scene, as_box
+from mmbench.tasks.grounding.scenes import Box, Expression, Scene, as_box, as_rows
 from mmbench.tasks.tabular import as_records
 
 
-def refer_scenes(refs: Path) -> dict[str, list[Scene]]:
-    """By split, one scene for each ref."""
-    records = as_records(load_pickle(refs, arrays=False), refs, "ref")
+def refer_rows(refs: Path) -> dict[str, list[Any]]:
+    """By split, for `from_rows`."""
     if not (instances := refs.with_name("instances.json")).is_file():
         raise UsageError(f"{refs.name} needs the instances.json that comes with it, in {refs.parent}.")
-    file = read_coco(instances)
+    return parsed_once(_read, [refs, instances])
+
+
+def _read(refs: Path, instances: Path) -> dict[str, list[Any]]:
+    records, file = as_records(load_pickle(refs, arrays=False), refs, "ref"), read_coco(instances)
     boxes: dict[str, Box | None] = {}
     objects: dict[str, list[Box]] = defaultdict(list)
     for record in file.annotations:
@@ -35,4 +40,4 @@ def refer_scenes(refs: Path) -> dict[str, list[Scene]]:
         faults = () if box else (f"annotation {annotation} has a box with no area",)
         scene = Scene(image.required("file_name"), stated_size(image), expressions, tuple(objects[name]), faults)
         splits[ref.required("split")].append(scene)
-    return splits
+    return {split: as_rows(scenes) for split, scenes in splits.items()}

@@ -1,9 +1,11 @@
 """What every reader produces: pictures with their expressions. Boxes are (x1, y1, x2, y2) in the picture's pixels."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from mmbench.leaderboard.records import Examples
 from mmbench.media.sources import Source, media_stem
@@ -30,14 +32,19 @@ class Scene:
 
     @property
     def id(self) -> str:
-        """A COCO picture has one id under its 2014 and 2017 names, in any folder."""
-        path = PurePosixPath(self.file.replace("\\", "/"))
-        number = re.fullmatch(r"(?:COCO_\w+?2014_)?(\d{12})", media_stem(path.name))
-        return f"coco-{int(number[1])}" if number else str(path)
+        return _picture_id(self.file)
 
     @property
     def source(self) -> Source:
         return Source("image", path=self.path, digest=self.digest)
+
+
+@lru_cache(maxsize=1 << 20)
+def _picture_id(file: str) -> str:
+    """A COCO picture has one id under its 2014 and 2017 names, in any folder."""
+    path = PurePosixPath(file.replace("\\", "/"))
+    number = re.fullmatch(r"(?:COCO_\w+?2014_)?(\d{12})", media_stem(path.name))
+    return f"coco-{int(number[1])}" if number else str(path)
 
 
 @dataclass
@@ -50,27 +57,53 @@ class Annotated:
     models: Sequence[str] = ()  # those that generated its expressions
 
 
+def as_rows(scenes: Iterable[Scene]) -> list[Any]:
+    """What an annotation file says of each picture, as JSON. `from_rows` makes scenes of it that `merged` can take."""
+    joined = map(_joined, _grouped(scenes, lambda scene: scene.file))
+    return [(s.file, s.size, [(e.text, e.boxes) for e in s.expressions], s.objects, s.faults) for s in joined]
+
+
+def from_rows(rows: Iterable[Any], find: Callable[[str], Path | None]) -> list[Scene]:
+    return [
+        Scene(
+            file,
+            size and tuple(size),
+            tuple([Expression(text, tuple(map(tuple, boxes))) for text, boxes in expressions]),
+            tuple(map(tuple, objects)),
+            tuple(faults),
+            find(file),
+        )
+        for file, size, expressions, objects, faults in rows
+    ]
+
+
 def merged(scenes: Iterable[Scene]) -> list[Scene]:
     """One scene for each picture. Neither their order nor that of their expressions owes anything to a file's."""
+    groups = _grouped(scenes, lambda scene: (scene.id, scene.path))
+    return sorted((_joined(own) if own[1:] else own[0] for own in groups), key=lambda scene: digest("scene", scene.id))
+
+
+def _grouped(scenes: Iterable[Scene], key: Callable[[Scene], object]) -> Iterable[list[Scene]]:
     groups: dict[object, list[Scene]] = {}
     for scene in scenes:
-        groups.setdefault((scene.id, scene.path), []).append(scene)
-    joined = [
-        replace(
-            own[0],
-            expressions=tuple(sorted((e for s in own for e in s.expressions), key=lambda e: digest(e.text, e.boxes))),
-            objects=tuple(sorted({box for scene in own for box in scene.objects}, key=digest)),
-            faults=tuple(fault for scene in own for fault in scene.faults),
-        )
-        for own in groups.values()
-    ]
-    return sorted(joined, key=lambda scene: digest("scene", scene.id))
+        groups.setdefault(key(scene), []).append(scene)
+    return groups.values()
+
+
+def _joined(scenes: Sequence[Scene]) -> Scene:
+    return replace(
+        scenes[0],
+        expressions=tuple(sorted((e for s in scenes for e in s.expressions), key=lambda e: digest(e.text, e.boxes))),
+        objects=tuple(sorted({box for scene in scenes for box in scene.objects}, key=digest)),
+        faults=tuple(fault for scene in scenes for fault in scene.faults),
+    )
 
 
 def fingerprint(scenes: Sequence[Scene], with_objects: bool) -> str:
     """To a hundredth of a pixel, which is as far as layouts agree."""
 
-    def rounded(boxes: Iterable[Box]) -> list[list[int]]:
+    @cache  # several sentences mean one object
+    def rounded(boxes: tuple[Box, ...]) -> list[list[int]]:
         return sorted([round(100 * value) for value in box] for box in boxes)
 
     return digest(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mmbench.errors import UsageError, some_of
 from mmbench.media.sources import media_stem
+from mmbench.storage.parsed import parsed_once
 from mmbench.tasks.splits import SPLIT_OF
 from mmbench.tasks.tabular import (
     Record,
@@ -61,10 +62,18 @@ def _clip_id(record: Record, *keys: str) -> str:
 
 
 def _gram(path: Path, split: str) -> Iterator[Annotation]:
-    for record in json_records(path):
-        clip = _clip_id(record, "clip_id", "video_id", "image_id", "image", "video", "id")
-        captions = record.texts("desc", "caption", "vast_cap", "description")
-        yield Annotation(clip, captions, tidy(record.text("subtitle")))
+    return (Annotation(*row) for row in parsed_once(_gram_rows, [path]))
+
+
+def _gram_rows(path: Path) -> list[tuple[str, list[str], str]]:
+    return [
+        (
+            _clip_id(record, "clip_id", "video_id", "image_id", "image", "video", "id"),
+            record.texts("desc", "caption", "vast_cap", "description"),
+            tidy(record.text("subtitle")),
+        )
+        for record in json_records(path)
+    ]
 
 
 def _clip4clip_msrvtt(path: Path, split: str) -> Iterator[Annotation]:
@@ -116,7 +125,7 @@ def _vggsound(path: Path, split: str) -> Iterator[Annotation]:
 
 
 def _karpathy(path: Path, split: str) -> Iterator[Annotation]:
-    for own, name, captions in _karpathy_rows(path, path.stat().st_ctime_ns):
+    for own, name, captions in _karpathy_file(path, path.stat().st_ctime_ns):
         if own == split:
             # COCO's 2017 folders hold the same pictures without the prefix.
             others = [name.rpartition("_")[2]] if name.startswith("COCO_") else []
@@ -124,8 +133,13 @@ def _karpathy(path: Path, split: str) -> Iterator[Annotation]:
 
 
 @lru_cache(maxsize=1)
-def _karpathy_rows(path: Path, changed: int) -> list[tuple[str, str, list[str]]]:
-    """Each picture's split, id and captions. One file has all three splits, and COCO's takes seconds to parse."""
+def _karpathy_file(path: Path, changed: int) -> list[tuple[str, str, list[str]]]:
+    """One file has all three splits."""
+    return parsed_once(_karpathy_rows, [path])
+
+
+def _karpathy_rows(path: Path) -> list[tuple[str, str, list[str]]]:
+    """Each picture's split, id and captions."""
     rows = []
     for record in as_records(_object(path).get("images"), path):
         # COCO's `restval` is the part of val2014 that is trained on.

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from mmbench.media.probe import probe_files
 from mmbench.media.sources import kind_of
@@ -12,10 +11,7 @@ from mmbench.tasks.retrieval.corpus import Item
 
 def with_digests(items: Sequence[Item]) -> list[Item]:
     digests = file_digests(source.path for item in items for source in item.sources.values() if source.path)
-    return [
-        replace(item, sources={k: replace(s, digest=digests[s.path]) if s.path else s for k, s in item.sources.items()})
-        for item in items
-    ]
+    return [Item(i.id, i.captions, {k: s.hashed(digests) for k, s in i.sources.items()}, i.faults) for i in items]
 
 
 def fingerprint(items: Sequence[Item]) -> str:

@@ -55,17 +55,12 @@ def list_pictures(place: Path) -> list[Picture]:
 
 def with_digests(pictures: Sequence[Picture]) -> list[Picture]:
     contents = file_digests(each.source.path for each in pictures if each.source and each.source.path)
-    return [
-        replace(each, source=replace(source, digest=contents[source.path]))
-        if (source := each.source) and source.path
-        else each
-        for each in pictures
-    ]
+    return [replace(each, source=each.source and each.source.hashed(contents)) for each in pictures]
 
 
 def _from_folder(folder: Path) -> Iterator[Picture]:
     others = Counter[str]()
-    for path in sorted(files_below(folder)):
+    for path in sorted(parent / entry.name for parent, entry in files_below(folder)):
         if any(part.startswith(".") for part in path.relative_to(folder).parts):  # such as a viewer's thumbnails
             continue
         if kind_of(path.name) == "image":
