@@ -31,7 +31,7 @@ def assert_holds(now, then, path=""):
         assert now == (pytest.approx(then) if isinstance(then, float) else then), path
 
 
-@pytest.mark.parametrize("revision", ["0001", "0002"])
+@pytest.mark.parametrize("revision", ["0001", "0002", "0003"])
 def test_a_released_database_opens_whole(revision, cli, tmp_path):
     released = restore(revision)
     assert_holds(json.loads(cli("leaderboard --format json").stdout), released)
@@ -39,6 +39,13 @@ def test_a_released_database_opens_whole(revision, cli, tmp_path):
     cli("site", tmp_path / "site"), cli("export", tmp_path / "out")
     cli("import", tmp_path / "out", "--db", tmp_path / "copy.db")
     assert mmbench.results(db=tmp_path / "copy.db") == mmbench.results()
+
+
+def test_released_result_files_open_whole(cli):
+    """results_1 is the export of format_0003.sql."""
+    released = json.loads((HERE / "format_0003.json").read_text())
+    cli("import", HERE / "results_1")
+    assert_holds(json.loads(cli("leaderboard --format json").stdout), released)
 
 
 def test_new_runs_join_a_migrated_database(cli):

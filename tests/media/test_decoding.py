@@ -138,6 +138,19 @@ def test_pictures_are_upright_and_opaque(tmp_path):
     assert read_image(tmp_path / "b.png").getpixel((0, 0)) == (255, 255, 255)
 
 
+@pytest.mark.parametrize("ending", ["jpg", "png", "tif", "webp"])
+def test_a_probe_sees_the_size_and_the_damage_that_decoding_does(ending, tmp_path):
+    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(65, 70, 3), dtype=np.uint8))
+    for orientation in range(9):
+        (exif := Image.Exif())[0x0112] = orientation
+        picture.save(path := tmp_path / f"{orientation}.{ending}", exif=exif, progressive=orientation % 2)
+        assert probe_files("image", [path]) == {path: {"size": list(read_image(path).size)}}
+        path.write_bytes(path.read_bytes()[: path.stat().st_size * (1 + orientation) // 10])
+        with pytest.raises(MediaError) as caught:
+            read_image(path)
+        assert probe_files("image", [path]) == {path: {"fault": caught.value.reason}}
+
+
 def test_an_array_of_objects_is_never_unpickled(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}], dtype=object))
     with pytest.raises(MediaError, match="allow_pickle"):
