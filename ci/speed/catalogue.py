@@ -53,13 +53,13 @@ def tasks(bench: Bench) -> bool:
     return _timed(bench, requests, ())
 
 
-def full_size(bench: Bench) -> bool:
-    """Each task on a stand-in of its published size, with next to no model: what is left is mmbench's own work."""
+def sizes(bench: Bench) -> bool:
+    """Each task on stand-ins, with next to no model: what is left is mmbench's own work."""
     requests = {}
     for spec in registry.installed().all(TaskSpec):
-        if not spec.synthetic:
-            data = stand_ins.write(spec, bench.stand_ins / spec.name, full_size=True)
-            requests[spec.name] = {"task": spec.name, "data": data, **_WITHOUT_A_MODEL[spec.family]}
+        for size in () if spec.synthetic else ("small", "published"):
+            data = stand_ins.write(spec, bench.stand_ins / size / spec.name, full_size=size == "published")
+            requests[f"{spec.name}, {size}"] = {"task": spec.name, "data": data, **_WITHOUT_A_MODEL[spec.family]}
     return _timed(bench, requests, ())
 
 
