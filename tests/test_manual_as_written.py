@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -67,9 +68,9 @@ def home(tmp_path_factory):
     return home
 
 
-@pytest.fixture(scope="module")
-def served_model():
-    with caption_builders.chat_server(port=8000):
+@pytest.fixture
+def served_model(page):
+    with caption_builders.chat_server(port=8000) if page.name == "generation.md" else nullcontext():
         yield
 
 
