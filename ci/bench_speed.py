@@ -38,7 +38,9 @@ def main() -> bool:
     parser.add_argument("--model", default="google/siglip-base-patch16-224", help="a SigLIP's name or folder")
     parser.add_argument("--without", action="append", default=[], choices=["mteb", "clip_benchmark"])
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), metavar="VENV", help="made if it is absent")
-    parser.add_argument("--stand-ins", type=Path, metavar="FOLDER", help="keeps those of the part `sizes`, which take 17 GB")
+    parser.add_argument(
+        "--stand-ins", type=Path, metavar="FOLDER", help="keeps those of the part `sizes`, which take 17 GB"
+    )
     arguments, met = parser.parse_args(), []
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"There is no part {min(unknown)}.")

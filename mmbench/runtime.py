@@ -21,6 +21,17 @@ T = TypeVar("T")
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Sums then round the same, however many cores there are."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Runtime:
     def __init__(self, precision: str, small_model: bool = False) -> None:
         # accelerate fixes its own mixed precision once for a whole process, but a notebook may want
@@ -74,12 +85,11 @@ class Runtime:
 
     @contextmanager
     def one_thread(self) -> Iterator[None]:
-        threads, decoders, self.decoders = torch.get_num_threads(), self.decoders, 1
-        torch.set_num_threads(1)
+        decoders, self.decoders = self.decoders, 1
         try:
-            yield
+            with one_torch_thread():
+                yield
         finally:
-            torch.set_num_threads(threads)
             self.decoders = decoders
 
     def read_ahead(self, load: Callable[[Any], T], batches: Iterable[Any]) -> Iterator[T]:

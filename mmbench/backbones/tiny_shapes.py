@@ -18,6 +18,7 @@ from mmbench.backbones.tiny import TinyImage, TinyText
 from mmbench.backbones.towers import Tower
 from mmbench.console import progress
 from mmbench.media.scenes import COLOURS, SHAPES, draw_shape
+from mmbench.runtime import one_torch_thread
 from mmbench.storage.hashing import build_checked_folder
 from mmbench.storage.locations import cache_folder
 
@@ -30,7 +31,7 @@ def load_tiny_shapes(folder: None, dtype: torch.dtype) -> dict[str, Tower]:
     towers = nn.ModuleDict({"text": text, "image": image})
 
     def pretrain(draft: Path) -> None:
-        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        with torch.enable_grad(), torch.autocast("cpu", enabled=False), one_torch_thread():
             _train(text, image)
         save_file(towers.state_dict(), draft / "model.safetensors")
 

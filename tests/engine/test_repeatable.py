@@ -1,9 +1,10 @@
-"""What a run asks of CUDA. Whether CUDA then repeats itself is tested in tests/gpu."""
+"""What makes a run repeat. Whether CUDA then repeats itself is tested in tests/gpu."""
 
 import pytest
 import torch
 from torch.backends import cudnn
 
+from mmbench.backbones import tiny_shapes
 from mmbench.runtime import Runtime
 
 
@@ -19,3 +20,16 @@ def test_a_gpu_run_asks_for_ordered_sums_and_true_float32_and_leaves_a_notebook_
         assert switches() == (True, True, False, False, True) != before
         raise KeyboardInterrupt
     assert switches() == before and torch.utils.deterministic.fill_uninitialized_memory
+
+
+def test_tiny_shapes_is_the_same_with_any_number_of_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(tiny_shapes, "_STEPS", 4)
+    monkeypatch.setattr(tiny_shapes, "_PICTURES_EACH", 2)
+    weights = []
+    for threads in (1, 2):
+        monkeypatch.setenv("MMBENCH_CACHE", str(tmp_path / str(threads)))
+        torch.set_num_threads(threads)
+        torch.manual_seed(0)
+        weights.append(tiny_shapes.load_tiny_shapes(None, torch.float32)["image"].state_dict())
+        assert torch.get_num_threads() == threads
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
