@@ -36,7 +36,7 @@ def command(ctx: click.Context, as_json: bool) -> None:
 
 @command.command()
 @click.option("--backbone", metavar="NAME", help="Only this model's features, named as `mmbench cache` shows it.")
-@click.option("--all", "everything", is_flag=True, help="Also unpacked datasets and remembered file hashes.")
+@click.option("--all", "everything", is_flag=True, help="Also unpacked datasets, and what is remembered of files.")
 def clear(backbone: str | None, everything: bool) -> None:
     """Remove cached features. Results and trained weights are never touched."""
     if backbone and everything:
