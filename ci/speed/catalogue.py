@@ -1,9 +1,11 @@
 """Every installed method and task: cold, warm and repeated, by command and from Python."""
 
+import statistics
+import sys
 from typing import Any
 
 import stand_ins
-from measuring import verdict
+from measuring import verdict, whole_command
 from mmbench import MethodSpec, TaskSpec, registry
 from speed.bench import Bench
 
@@ -65,7 +67,8 @@ def sizes(bench: Bench) -> bool:
 
 def _timed(bench: Bench, requests: dict[str, dict[str, Any]], forgotten: tuple[str, ...]) -> bool:
     print(f"  {'':<44}{'CLI, cold':>20}{'CLI, warm':>20}{'repeated':>10}{'Python, cold':>14}{'warm':>8}")
-    generated, differing = set(), []
+    generated, differing, slow = set(), [], []
+    floor = statistics.median(whole_command([sys.executable, "-c", "import torch"]).seconds for _ in range(3))
     for name, request in requests.items():
         # Generating a demo's files is not a user's work.
         if forgotten and (key := str([request["task"], request["settings"]])) not in generated:
@@ -80,4 +83,6 @@ def _timed(bench: Bench, requests: dict[str, dict[str, Any]], forgotten: tuple[s
         outputs = cold.output, warm.output, repeated.output, python["rows"]
         if len({str([row["metrics"] for row in rows]) for rows in outputs}) > 1:
             differing.append(name)
-    return verdict(f"scores are equal in every way of running; they differ for {differing or 'none'}", not differing)
+        slow += [name] * (repeated.seconds > floor)
+    equal = verdict(f"scores are equal in every way of running; they differ for {differing or 'none'}", not differing)
+    return verdict(f"repeats beat the {floor:.1f} s of `import torch`, except {slow or 'none'}", not slow) and equal

@@ -20,6 +20,7 @@ from mmbench.storage.locations import cache_folder
 # A file this young could change again without its timestamps moving.
 _SETTLE_NS = 2_000_000_000
 _SUMS = "checksums.json"
+_MOST_THREADS = 8
 _MOST_AT_ONCE = 64  # files for one thread
 _UNKNOWN = (None, None)
 _as_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
@@ -60,7 +61,7 @@ def memoised(fact: str, compute: Callable[[Path], Any], paths: Iterable[Path]) -
         name = (whole := str(path)).rpartition(os.sep)[2]
         by_folder[whole.removesuffix(name)][name] = path
     facts = {}
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
         for folder, files in by_folder.items():
             # One memo for each folder, replaced whole: a lost update only costs the work again.
             memo_path = cache_folder("memo") / f"{digest(fact, str(Path(folder).absolute()))}.json"
