@@ -16,12 +16,13 @@ class InPlaceGelu(nn.Module):
         self.plain, self.linear, self.cubic = plain, linear, cubic
 
     def forward(self, states: Tensor) -> Tensor:
-        suits = states.is_cpu and states.dtype == torch.float32 and not torch.compiler.is_compiling()
+        suits = states.is_cpu and states.dtype in (torch.float32, torch.bfloat16) and not torch.compiler.is_compiling()
         if not suits or torch.is_grad_enabled() or not states.is_contiguous():
             return self.plain(states)
-        linear = states.new_tensor(self.linear)
+        linear = states.new_tensor(self.linear, dtype=torch.float32)
         for piece in states.view(-1).split(_PIECE):
-            piece.mul_(torch.addcmul(linear, piece, piece, value=self.cubic).mul_(piece).sigmoid_())
+            exact = piece.float()  # so that bfloat16 is rounded once
+            piece.copy_(exact.mul_(torch.addcmul(linear, exact, exact, value=self.cubic).mul_(exact).sigmoid_()))
         return states
 
 

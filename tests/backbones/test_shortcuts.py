@@ -6,7 +6,7 @@ from transformers.activations import ACT2FN
 
 import mmbench
 from mmbench import registry
-from mmbench.backbones.activation import InPlaceGelu, quicken_activations
+from mmbench.backbones.activation import quicken_activations
 from mmbench.backbones.towers import Part
 
 
@@ -15,18 +15,28 @@ def towers_of(name, models):
     return spec.load()(models[name], torch.float32)
 
 
-@pytest.mark.parametrize("name", ["gelu_pytorch_tanh", "quick_gelu", "gelu"])
-def test_the_activation_is_that_of_transformers(name):
+def quickened(name, plain):
     layer = torch.nn.Module()
-    layer.config, layer.activation_fn = type("Config", (), {"hidden_act": name}), ACT2FN[name]
+    layer.config, layer.activation_fn = type("Config", (), {"hidden_act": name}), plain
     quicken_activations(layer)
-    values = torch.cat([torch.linspace(-30, 30, 300_001), torch.tensor([-1e30, -1e6, 0, 1e6, 1e30])])
+    return layer.activation_fn
+
+
+def test_other_activations_are_left_alone():
+    assert quickened("gelu", plain := ACT2FN["gelu"]) is plain
+
+
+@pytest.mark.parametrize(("dtype", "rounding"), [(torch.float32, 1e-6), (torch.bfloat16, 2**-8)])
+@pytest.mark.parametrize("name", ["gelu_pytorch_tanh", "quick_gelu"])
+def test_the_activation_is_that_of_transformers(name, dtype, rounding):
+    activation = quickened(name, ACT2FN[name])
+    values = torch.cat([torch.linspace(-30, 30, 300_001), torch.tensor([-1e30, -1e6, 0, 1e6, 1e30])]).to(dtype)
     with torch.no_grad():
-        found = layer.activation_fn(given := values.clone())
-    torch.testing.assert_close(found, ACT2FN[name](values.double()).float(), atol=1e-6, rtol=1e-6)
-    assert (found is given) == isinstance(layer.activation_fn, InPlaceGelu) == (name != "gelu")
+        found = activation(given := values.clone())
+    torch.testing.assert_close(found.double(), ACT2FN[name](values.double()), atol=1e-6, rtol=rounding)
+    assert found is given
     with_gradient = values.clone().requires_grad_()
-    assert torch.equal(layer.activation_fn(with_gradient), ACT2FN[name](values)) and torch.equal(with_gradient, values)
+    assert torch.equal(activation(with_gradient), ACT2FN[name](values)) and torch.equal(with_gradient, values)
 
 
 @pytest.mark.parametrize(("name", "side"), [("siglip", "text"), ("clip", "image")])
