@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import random
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from measuring import Finished, verdict, whole_command
 from speed.bench import Bench
 
 FRAMES = 8
+ROUNDS = 3  # of mmbench and the faster peer in turn, since a shared machine's speed drifts
 ON_GPU = torch.cuda.is_available()
 HAS_HALF = ON_GPU or any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
 SIZES = {"image": (40, 500 if ON_GPU else 250), "video": (12, 1000 if ON_GPU else 60)}
@@ -43,10 +45,16 @@ def retrieval(bench: Bench, kind: str) -> bool:
     bench.forget()
     print(f"  {'mmbench, Python':<34}{bench.api(_request(bench, large, {}))}", flush=True)
     theirs = {side: _theirs(bench, side, large, (*best[side], int(HAS_HALF))) for side in sides}
-    ratio = min(theirs[side].seconds for side in sides[:-1] or sides) / ours.seconds
-    bare, (row,) = theirs["transformers"].output["forward_seconds"], ours.output
-    met = [verdict(f"{ratio:.2f}x as fast as the faster peer", ratio >= (2 if HAS_HALF else 1))]
+    rival = min(sides[:-1] or sides, key=lambda side: theirs[side].seconds)
+    ratios = [theirs[rival].seconds / ours.seconds]
+    for _ in range(ROUNDS - 1):
+        again = _ours(bench, large, {})
+        ratios.append(_theirs(bench, rival, large, (*best[rival], int(HAS_HALF))).seconds / again.seconds)
+    ratio, (row,) = statistics.median(ratios), ours.output
+    claim = f"{ratio:.2f}x as fast as {rival} (from {min(ratios):.2f} to {max(ratios):.2f})"
+    met = [verdict(claim, ratio >= (2 if HAS_HALF else 1))]
     if not ON_GPU:
+        bare = theirs["transformers"].output["forward_seconds"]
         claim = f"{ours.seconds / bare:.2f} times the {bare:.0f} s of transformers' forward passes alone"
         met.append(verdict(claim, ours.seconds <= 1.05 * bare))
     if not HAS_HALF:
