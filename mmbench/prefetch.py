@@ -3,14 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from itertools import islice
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from itertools import batched
 
 
-def prefetch(
+def prefetch[T, R](
     function: Callable[[T], R],
     inputs: Iterable[T],
     workers: int,
@@ -35,13 +31,12 @@ def prefetch(
         pool.shutdown(cancel_futures=True)
 
 
-def in_bursts(function: Callable[[T], R], inputs: Iterable[T], workers: int, size: int) -> Iterator[R]:
+def in_bursts[T, R](function: Callable[[T], R], inputs: Iterable[T], workers: int, size: int) -> Iterator[R]:
     """Finish `size` results at once, then rest until they are taken. For a model on the CPU.
 
     A model's threads wait for each other, so a decoder that takes one core in the background stalls them all.
     """
-    remaining = iter(inputs)
     with ThreadPoolExecutor(workers) as pool:
-        while burst := [pool.submit(function, value) for value in islice(remaining, size)]:
-            wait(burst)
+        for values in batched(inputs, size, strict=False):
+            wait(burst := [pool.submit(function, value) for value in values])
             yield from (future.result() for future in burst)

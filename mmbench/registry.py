@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable
 from importlib.metadata import entry_points
-from typing import Any, TypeVar
+from typing import Any
 
 import pluggy
 
@@ -11,8 +11,6 @@ from mmbench import builtin, hookspecs
 from mmbench.console import note
 from mmbench.errors import UsageError, unknown
 from mmbench.specs import BackboneSpec, CommandSpec, MethodSpec, Spec, TaskSpec
-
-S = TypeVar("S", bound=Spec)
 
 _HOOKS: dict[str, type[Spec]] = {
     "mmbench_methods": MethodSpec,
@@ -38,7 +36,7 @@ class Registry:
                 if self._specs.setdefault(key, spec) is not spec:
                     self.problems.append(f"Plugin {name!r} offers {spec.name!r}, a name in use; that was left out.")
 
-    def all(self, kind: type[S]) -> list[S]:
+    def all[S: Spec](self, kind: type[S]) -> list[S]:
         return [spec for spec in self._specs.values() if isinstance(spec, kind)]
 
     def task(self, name: str) -> TaskSpec:

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from accelerate.utils import broadcast, broadcast_object_list, gather_object
 from torch import Tensor
 
 from mmbench.prefetch import prefetch
-
-T = TypeVar("T")
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -49,7 +47,7 @@ class Runtime:
         self.precision: str = self.from_main(self._best_precision(small_model) if precision == "auto" else precision)
         self.dtype = _DTYPES[self.precision]
         self.decoders = min(
-            16, torch.get_num_threads() if self.on_cpu else max(1, (os.cpu_count() or 1) // self.processes)
+            16, torch.get_num_threads() if self.on_cpu else max(1, (os.process_cpu_count() or 1) // self.processes)
         )
         self.clock: Callable[[], float] = time.perf_counter  # for what a run costs
         self.rebatch: int | None = None  # `mmbench check` sets it, to see that no result depends on a pass's other rows
@@ -92,7 +90,7 @@ class Runtime:
         finally:
             self.decoders = decoders
 
-    def read_ahead(self, load: Callable[[Any], T], batches: Iterable[Any]) -> Iterator[T]:
+    def read_ahead[T](self, load: Callable[[Any], T], batches: Iterable[Any]) -> Iterator[T]:
         """Load batches while a GPU is busy. On a CPU that would only take cores from the model."""
         return map(load, batches) if self.on_cpu else prefetch(load, batches, workers=1, ahead=2)
 
@@ -102,18 +100,18 @@ class Runtime:
             rows, size = np.random.default_rng(0).permutation(rows), self.rebatch
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
-    def share(self, work: Sequence[T]) -> Sequence[T]:
+    def share[T](self, work: Sequence[T]) -> Sequence[T]:
         """This process's part of `work`."""
         return work[self.rank :: self.processes]
 
-    def unshare(self, results: list[T]) -> list[T]:
+    def unshare[T](self, results: list[T]) -> list[T]:
         """The results for every process's `share`, in the order of the work."""
         if self.processes == 1:
             return results
         parts = gather_object([results])
         return [parts[index % self.processes][index // self.processes] for index in range(sum(map(len, parts)))]
 
-    def from_main(self, value: T) -> T:
+    def from_main[T](self, value: T) -> T:
         """The main process's value, so that all processes take the same decision."""
         return value if self.processes == 1 else broadcast_object_list([value])[0]
 
@@ -122,7 +120,7 @@ class Runtime:
         if self.processes > 1:
             broadcast([buffer for buffer in model.buffers() if buffer.is_floating_point() and buffer.is_contiguous()])
 
-    def turns_to_fill(self, missing: Callable[[], list[T]]) -> Iterator[Sequence[T]]:
+    def turns_to_fill[T](self, missing: Callable[[], list[T]]) -> Iterator[Sequence[T]]:
         """The keys that this process should put in a cache, until `missing` finds none."""
         if self.processes > 1:
             if own := self.share(self.from_main(missing())):
@@ -141,7 +139,7 @@ class Runtime:
         """The mean over the joined batch, from each process's mean over its `weighted_share`."""
         return loss if self.processes == 1 else self.gather(weight * loss[None], self.processes).mean()
 
-    def even_share(self, batch: Sequence[T]) -> list[T]:
+    def even_share[T](self, batch: Sequence[T]) -> list[T]:
         """This process's rows of a batch. All get equally many; `gather` drops the rows that pad the last."""
         size = -(-len(batch) // self.processes)
         return [batch[index % len(batch)] for index in range(self.rank * size, (self.rank + 1) * size)]

@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 
@@ -6,6 +7,7 @@ from click.testing import CliRunner
 
 import builders
 import mmbench
+import mmbench.pipelines
 from mmbench.cli import main
 
 DEMO = (
@@ -110,6 +112,13 @@ def test_clearing_the_cache_keeps_results_and_other_files(cli, rows, tmp_path):
 def test_every_public_name_resolves():
     assert all(getattr(mmbench, name) is not None for name in dir(mmbench))
     assert not hasattr(mmbench, "absent")
+
+
+def test_every_public_signature_can_be_inspected():
+    """That evaluates its annotations, whose names a module may import only for the type checker."""
+    public = [getattr(module, name) for module in (mmbench, mmbench.ops, mmbench.pipelines) for name in dir(module)]
+    public += [member for each in public if isinstance(each, type) for member in vars(each).values()]
+    assert len([inspect.signature(each) for each in public if inspect.isfunction(each)]) > 100
 
 
 @pytest.mark.parametrize(

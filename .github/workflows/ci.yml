@@ -18,6 +18,6 @@ jobs:
           fetch-depth: 0 # pip installs from this clone by its git URL
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
       - run: bash .ci/run

@@ -22,7 +22,7 @@ SIZES = {"image": (40, 500 if ON_GPU else 250), "video": (12, 1000 if ON_GPU els
 # The plain loop comes last, and counts as a peer only where there is no other.
 SIDES = {"image": ("mteb", "clip_benchmark", "transformers"), "video": ("mteb", "transformers")}
 # Items in a batch, and DataLoader workers. Each peer tries them all on the small input, and keeps its fastest.
-SETTINGS = [(size, os.cpu_count() or 1) for size in (32, 128)] if ON_GPU else [(4, 0), (16, 0)]
+SETTINGS = [(size, os.process_cpu_count() or 1) for size in (32, 128)] if ON_GPU else [(4, 0), (16, 0)]
 
 
 def retrieval(bench: Bench, kind: str) -> bool:

@@ -23,21 +23,21 @@ class Features:
     def __len__(self) -> int:
         return len(self.pooled)
 
-    def __getitem__(self, rows: Any) -> "Features":
+    def __getitem__(self, rows: Any) -> Features:
         return self.map(lambda tensor: tensor[rows])
 
-    def with_pooled(self, pooled: Tensor) -> "Features":
+    def with_pooled(self, pooled: Tensor) -> Features:
         return replace(self, pooled=pooled)
 
-    def to(self, device: torch.device | str) -> "Features":
+    def to(self, device: torch.device | str) -> Features:
         return self.map(lambda tensor: to_device(tensor, device))
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Features":
+    def map(self, function: Callable[[Tensor], Tensor]) -> Features:
         changed: dict[str, Any] = {name: function(tensor) for name, tensor in self._tensors().items()}
         return replace(self, **changed)
 
     @staticmethod
-    def join(batches: Sequence["Features"]) -> "Features":
+    def join(batches: Sequence[Features]) -> Features:
         names = batches[0]._tensors()
         joined: dict[str, Any] = {name: _joined([getattr(batch, name) for batch in batches]) for name in names}
         return replace(batches[0], **joined)

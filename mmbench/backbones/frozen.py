@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import torch
@@ -57,7 +57,7 @@ class FrozenEncoder:
         if keys := self._missing(kind, work, tokens):
             self._encode(None, kind, {key: work[key] for key in keys}, tokens)
 
-    def column(self, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> "FrozenColumn":
+    def column(self, kind: Kind, sources: Sources, views: int = 1, tokens: int = 0) -> FrozenColumn:
         """The features of inputs that `encode` has seen."""
         keys = [[self._key(source, view) if source else None for source in sources] for view in range(views)]
         states = self._cache(kind, tokens) if tokens else None
@@ -119,7 +119,7 @@ class FrozenEncoder:
         bar = progress(f"Encoding {label} ({len(keys):,})", len(keys)) if label else nullcontext(lambda _: None)
         with bar as advance, torch.no_grad():
             try:
-                while batch := list(islice(decoded, size)):
+                for batch in batched(decoded, size, strict=False):
                     truncated += [parts[0].truncated for parts in batch]
                     with self.runtime.autocast():
                         unsaved.append(encode_parts(tower, batch, tokens, self.runtime.device))

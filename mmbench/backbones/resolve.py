@@ -100,7 +100,7 @@ class Backbone:
     def provider(self, tower: str) -> Checkpoint:
         return self._providers[tower]
 
-    def detector(self) -> "Backbone":
+    def detector(self) -> Backbone:
         """The open-vocabulary detector: `backbone.detector`, else this model if it is one, else OWL-ViT."""
         reference = self.options.detector or (self.main.reference if self.main.spec.detects else STAND_IN_DETECTOR)
         found = Backbone(reference, BackboneOptions.parse("backbone", {}), self._specs)

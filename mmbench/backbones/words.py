@@ -1,7 +1,7 @@
 """A text as a sequence of states, one for each word or each token, from a frozen or a trainable text tower."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import torch
@@ -47,8 +47,8 @@ class TrainableWords(WordEncoder):
         found = [torch.zeros(0, self.width, device=device)] * len(texts)
         prepared = {row: tower.prepare_words(words, self.most_tokens) for row, words in enumerate(texts) if words}
         # Texts of like length share a pass, which saves padding.
-        order = iter(sorted(prepared, key=lambda row: prepared[row][0].length))
-        while rows := list(islice(order, max(1, tower.batch_size(device) // 4))):
+        order = sorted(prepared, key=lambda row: prepared[row][0].length)
+        for rows in batched(order, max(1, tower.batch_size(device) // 4), strict=False):
             parts = [prepared[row][0] for row in rows]
             lengths = to_device([part.length for part in parts], device)
             with self.runtime.autocast():
@@ -88,9 +88,9 @@ class FrozenWords(WordEncoder):
 
     def _encode(self, label: str, work: dict[str, Words]) -> None:
         tower: Any = load_frozen(self.checkpoint, self.runtime.dtype)["text"].to(self.runtime.device).eval()
-        encoder, remaining = TrainableWords(tower, self.runtime, self.by_word, self.most_tokens), iter(work)
+        encoder = TrainableWords(tower, self.runtime, self.by_word, self.most_tokens)
         with progress(f"Encoding {label} ({len(work):,})", len(work)) as advance, torch.no_grad():
-            while keys := list(islice(remaining, _SHARD_TEXTS)):
+            for keys in batched(work, _SHARD_TEXTS, strict=False):
                 states = [each.to("cpu", self.runtime.dtype) for each in encoder.states([work[key] for key in keys])]
                 if not all(each.isfinite().all() for each in states):
                     raise MMBenchError("The backbone gave non-finite text features. Try --set backbone.precision=fp32.")

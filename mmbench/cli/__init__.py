@@ -35,7 +35,7 @@ class PluginGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (BrokenPipeError, click.ClickException, click.exceptions.Exit, click.Abort):
+        except BrokenPipeError, click.ClickException, click.exceptions.Exit, click.Abort:
             raise  # click ends quietly when a reader such as `head` has had enough
         except Exception as error:
             if is_debugging():

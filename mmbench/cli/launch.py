@@ -12,7 +12,7 @@ def run_on_processes(count: int) -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     # The log level hides DDP's advice against looking for unused parameters, which a missing modality leaves.
-    defaults = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count)), "TORCH_CPP_LOG_LEVEL": "ERROR"}
+    defaults = {"OMP_NUM_THREADS": str(max(1, (os.process_cpu_count() or 1) // count)), "TORCH_CPP_LOG_LEVEL": "ERROR"}
     if sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"
     group = {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}

@@ -70,7 +70,7 @@ def request_options(command: Command) -> Command:
     )
 
 
-def request_of(options: str | None, **arguments: Any) -> "Request":
+def request_of(options: str | None, **arguments: Any) -> Request:
     # Imported here so that --help needs no database library.
     from mmbench.engine.option_files import with_option_file
     from mmbench.engine.request import Request

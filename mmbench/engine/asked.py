@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mmbench.engine.plan import Plan
 
 
-def asked_of(plan: "Plan", job: Job) -> dict[str, Any]:
+def asked_of(plan: Plan, job: Job) -> dict[str, Any]:
     request, own = plan.request, job.spec.options.model_fields
     settings = {} if request.init_from else {f"method.{name}": value for name, value in job.choice.preset.items()}
     settings |= {

@@ -53,7 +53,7 @@ def encode_features(plan: Plan, wanted: Sequence[tuple[int, int]]) -> None:
                 runner.prepared(job, job.options, seed)
 
 
-def _finished(runner: Runner, pending: Sequence[Pending]) -> Generator[tuple[Pending, Run], None, None]:
+def _finished(runner: Runner, pending: Sequence[Pending]) -> Generator[tuple[Pending, Run]]:
     """Small runs first, side by side. They have one thread either way, so none depends on what else is asked for."""
     left = {(job.entry.key, seed): (job, seed) for job, seed in pending}
     small = {job.entry.key for job in {job.entry.key: job for job, _ in pending}.values() if runner.is_small(job)}

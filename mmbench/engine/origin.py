@@ -45,7 +45,7 @@ class Kept:
     checksum: str
 
     @classmethod
-    def read(cls, path: Path) -> "Kept":
+    def read(cls, path: Path) -> Kept:
         try:
             with safetensors.safe_open(path, "np") as file:
                 metadata = file.metadata() or {}
@@ -55,7 +55,7 @@ class Kept:
                     "weights cannot be used elsewhere. Train it again, with --force."
                 )
             return cls(path, Origin.model_validate_json(metadata["origin"]), metadata["checksum"])
-        except (OSError, safetensors.SafetensorError, KeyError, ValidationError):
+        except OSError, safetensors.SafetensorError, KeyError, ValidationError:
             raise UsageError(f"{path} is missing, damaged, or no weights file that mmbench wrote.") from None
 
     def seen(self) -> np.ndarray:

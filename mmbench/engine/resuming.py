@@ -58,7 +58,7 @@ class Saves:
             state = torch.load(self.path, "cpu", weights_only=True)
         except FileNotFoundError:
             return None
-        except (zipfile.BadZipFile, pickle.UnpicklingError, OSError, RuntimeError, ValueError, EOFError):
+        except zipfile.BadZipFile, pickle.UnpicklingError, OSError, RuntimeError, ValueError, EOFError:
             note(f"{self.path} is damaged, so this training starts again.")
             return None
         if state["precision"] != self._runtime.precision:

@@ -31,7 +31,7 @@ def runtime_for(plan: Plan) -> Runtime:
 
 
 @contextmanager
-def running(plan: Plan, runtime: Runtime, jobs: Sequence[Job]) -> Iterator["Runner"]:
+def running(plan: Plan, runtime: Runtime, jobs: Sequence[Job]) -> Iterator[Runner]:
     """Setting a runner up already encodes, so that must be repeatable too."""
     with runtime.repeatable():
         yield Runner(plan, runtime, jobs)

@@ -13,18 +13,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar
+from typing import Any
 
 from mmbench.console import without_bars
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Windows cannot fork, and the system libraries of macOS do not survive it.
 POSSIBLE = sys.platform == "linux"
 
 
-def side_by_side(work: Callable[[T], R], groups: Sequence[Sequence[T]], cores: int) -> Iterator[tuple[T, R]]:
+def side_by_side[T, R](work: Callable[[T], R], groups: Sequence[Sequence[T]], cores: int) -> Iterator[tuple[T, R]]:
     """Each input with its result, as they finish. A group's inputs are worked through in order, by one copy.
 
     Once a copy fails, no more are started. What is left is for the caller to do, who then meets the error itself.
@@ -45,7 +42,7 @@ def side_by_side(work: Callable[[T], R], groups: Sequence[Sequence[T]], cores: i
                 assert isinstance(ready, Connection)
                 try:
                     result = ready.recv()
-                except (EOFError, OSError):
+                except EOFError, OSError:
                     ended, left = running.pop(ready)
                     ended.join()
                     if left:
@@ -58,7 +55,7 @@ def side_by_side(work: Callable[[T], R], groups: Sequence[Sequence[T]], cores: i
             unfinished.join()
 
 
-def _work_through(work: Callable[[T], R], group: Sequence[T], results: Connection) -> None:
+def _work_through[T, R](work: Callable[[T], R], group: Sequence[T], results: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
     threading.Thread(target=_end_with_parent, daemon=True).start()
     without_bars()

@@ -50,7 +50,7 @@ def load(path: Path) -> tuple[State, dict[str, Any]] | None:
         if metadata["checksum"] == _checksum(state):
             state.pop(SEEN, None)
             return state, json.loads(metadata["training"])
-    except (safetensors.SafetensorError, KeyError, ValueError):
+    except safetensors.SafetensorError, KeyError, ValueError:
         pass
     note(f"{path} is damaged.")
     return None

@@ -41,7 +41,7 @@ class LocalModel(LanguageModel):
         return model_folder(self._reference, also=_CHAT_FILES)
 
     @cached_property
-    def _decoder(self) -> "Decoder":
+    def _decoder(self) -> Decoder:
         from mmbench.generation.decoding import Decoder
 
         return Decoder(self._folder, self._options)

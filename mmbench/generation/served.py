@@ -60,7 +60,7 @@ class ServedModel(LanguageModel):
             if question.opening:
                 text = re.sub(rf"^\W*{re.escape(question.opening)}(?!\w)", "", text, flags=re.IGNORECASE).strip()
             return Answer(text, choice.get("finish_reason") == "length")
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             raise UsageError(f"{self._url} did not answer with a chat completion: {self._quoted(response)}") from None
 
     def _post(self, body: dict[str, Any]) -> requests.Response:

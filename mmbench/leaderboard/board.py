@@ -38,11 +38,11 @@ class Board:
         self._loaded = functools.lru_cache(maxsize=16)(lambda key: self._runs_of(self._by_key[key].entry))
 
     @classmethod
-    def stored(cls, store: Store, protocol: Protocol, superseded: bool = False) -> "Board":
+    def stored(cls, store: Store, protocol: Protocol, superseded: bool = False) -> Board:
         return cls(protocol, store.listed(protocol, superseded), store.runs, store)
 
     @classmethod
-    def of_runs(cls, protocol: Protocol, results: Sequence[tuple[Entry, Sequence[Run]]]) -> "Board":
+    def of_runs(cls, protocol: Protocol, results: Sequence[tuple[Entry, Sequence[Run]]]) -> Board:
         """For results that no database holds."""
         runs = {entry.key: own for entry, own in results}
         return cls(protocol, [Listed(entry, "", "") for entry, _ in results], lambda entry: runs[entry.key])

@@ -114,7 +114,7 @@ class Run:
     # Selection, weights, cost, hardware, package versions and notes.
     details: Mapping[str, Any] = field(default_factory=dict)
 
-    def scores_as(self, other: "Run") -> bool:
+    def scores_as(self, other: Run) -> bool:
         return self.scores.keys() == other.scores.keys() and all(
             np.array_equal(own.values, other.scores[name].values, equal_nan=True) for name, own in self.scores.items()
         )

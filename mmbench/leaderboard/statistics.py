@@ -38,7 +38,7 @@ class Sample:
     seeds: Sequence[int]
     deterministic: bool = False
 
-    def of_seeds(self, seeds: Collection[int]) -> "Sample":
+    def of_seeds(self, seeds: Collection[int]) -> Sample:
         if len(kept := [index for index, seed in enumerate(self.seeds) if seed in seeds]) == len(self.seeds):
             return self
         return replace(self, scores=self.scores[kept], seeds=[self.seeds[index] for index in kept])

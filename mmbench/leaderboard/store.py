@@ -49,7 +49,7 @@ class Store:
             self._upgrade()
 
     @classmethod
-    def if_there(cls, path: Path) -> "Store | None":
+    def if_there(cls, path: Path) -> Store | None:
         """For commands that only read, and so must not create a database."""
         return cls(path) if path.exists() else None
 

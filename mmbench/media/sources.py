@@ -44,7 +44,7 @@ class Source:
         """What identifies this input wherever the file lies."""
         return f"{self.digest} {self.crop}" if self.crop else self.digest or self.text
 
-    def hashed(self, digests: Mapping[Path, str]) -> "Source":
+    def hashed(self, digests: Mapping[Path, str]) -> Source:
         """With the hash of its file, if it has one."""
         return Source(self.kind, self.text, self.path, digests[self.path], self.data, self.crop) if self.path else self
 

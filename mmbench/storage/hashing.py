@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import lru_cache
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ def memoised(fact: str, compute: Callable[[Path], Any], paths: Iterable[Path]) -
         name = (whole := str(path)).rpartition(os.sep)[2]
         by_folder[whole.removesuffix(name)][name] = path
     facts = {}
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.process_cpu_count() or 1)) as pool:
         for folder, files in by_folder.items():
             # One memo for each folder, replaced whole: a lost update only costs the work again.
             memo_path = cache_folder("memo") / f"{digest(fact, str(Path(folder).absolute()))}.json"
@@ -81,7 +81,7 @@ def memoised(fact: str, compute: Callable[[Path], Any], paths: Iterable[Path]) -
 def _computed(compute: Callable[[Path], Any], paths: list[Path], pool: Executor) -> Iterable[tuple[Path, Any]]:
     """Many files go to the threads in bundles, since handing one over takes as long as hashing it."""
     size = min(_MOST_AT_ONCE, 1 + len(paths) // _MOST_AT_ONCE)
-    bundles = pool.map(lambda start: [*map(compute, paths[start : start + size])], range(0, len(paths), size))
+    bundles = pool.map(lambda bundle: [*map(compute, bundle)], batched(paths, size, strict=False))
     return zip(paths, chain.from_iterable(bundles), strict=True)
 
 
@@ -102,7 +102,7 @@ def read_memo(path: Path) -> dict[str, Any]:
     """A memo's content. One that is absent or damaged is empty."""
     try:
         return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
 
 

@@ -33,7 +33,7 @@ class Workers:
     def __init__(self, count: int | None) -> None:
         gpus = visible_gpus()
         self._count = count or len(gpus) or 1
-        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, (os.cpu_count() or 1) // self._count))
+        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, (os.process_cpu_count() or 1) // self._count))
         self._idle = queue.LifoQueue[tuple[dict[str, str], ProcessPoolExecutor | None]]()
         for number in reversed(range(self._count)):
             own = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}

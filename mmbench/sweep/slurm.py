@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from importlib.util import find_spec
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,12 +46,11 @@ def require_slurm() -> None:
         raise UsageError("Slurm needs submitit, which the extra `slurm` brings: pip install submitit")
 
 
-def submit(units: Sequence["Unit"], cluster: "Cluster", after: Sequence[str]) -> list[str]:
+def submit(units: Sequence[Unit], cluster: Cluster, after: Sequence[str]) -> list[str]:
     """As job arrays, which begin once those in `after` have ended in any way. Return the id of the last, if any."""
     import submitit
 
-    for start in range(0, len(units), _ARRAY_SIZE):
-        some = units[start : start + _ARRAY_SIZE]
+    for some in batched(units, _ARRAY_SIZE, strict=False):
         executor = submitit.SlurmExecutor(some[0].folder.parent / "slurm", max_num_timeout=cluster.requeues + 1)
         waits = {"dependency": f"afterany:{':'.join(after)}"} if after else {}
         executor.update_parameters(

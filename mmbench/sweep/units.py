@@ -25,7 +25,7 @@ class Unit:
     @classmethod
     def create(
         cls, root: Path, suite: Path, label: str, work: Sequence[Work], reads_results: bool, encodes: bool = False
-    ) -> "Unit":
+    ) -> Unit:
         """The same work always has the same folder."""
         unit = cls(root / digest(encodes, [runs for _, runs in work])[:12])
         order = {

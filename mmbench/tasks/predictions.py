@@ -73,7 +73,7 @@ def as_numbers(values: Sequence[Any], ids: Sequence[str], path: Path, size: int 
     for name, value in zip(ids, values, strict=True):
         try:
             rows.append(np.array(_number(value), dtype=np.float64).ravel())
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             raise UsageError(f"{path}: the prediction for {name} is not made of numbers: {str(value)[:60]}") from None
         if len(rows[-1]) != (size := size or len(rows[0]) or 1):
             raise UsageError(f"{path}: the prediction for {name} should have {size:,} numbers, not {len(rows[-1]):,}.")

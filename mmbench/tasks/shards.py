@@ -50,7 +50,7 @@ class Sample:
             return [tidy(line) for line in self._text("txt").splitlines() if line.strip()], None
         return record.texts(*CAPTION_KEYS), row_kinds(record, CAPTION_KEYS)
 
-    def with_fields(self, fields: dict[str, object]) -> "Sample":
+    def with_fields(self, fields: dict[str, object]) -> Sample:
         """This sample with more keys in its JSON member."""
         kept = {
             key: value for key, value in json.loads(self._text("json") or "{}").items() if key.casefold() not in fields

@@ -1,18 +1,14 @@
 """Taking a whole split through a model, in passes that the processes share."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from mmbench.console import progress
 from mmbench.runtime import Runtime
 
-K = TypeVar("K")
-L = TypeVar("L")
 
-
-def over_split(
+def over_split[K, L](
     runtime: Runtime,
     label: str,
     order: np.ndarray,

@@ -24,7 +24,7 @@ class TensorFusion(FusionMethod):
         super().__init__(options, context)
         self.sizes = sizes(self.widths, options.factor, affect, other)
         self.encoders = Encoders(self, sizes(self.widths, options.hidden, (64, 128, 512), 128))
-        self.projections = nn.ModuleList(map(nn.Linear, self.encoders.widths, self.sizes))
+        self.projections = nn.ModuleList(map(nn.Linear, self.encoders.widths, self.sizes, strict=True))
 
     def vectors(self, streams: Streams) -> list[Tensor]:
         """z_m = [1; h_m]. A missing modality has h_m = 0, which leaves the products of the others."""

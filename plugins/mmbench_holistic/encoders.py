@@ -51,7 +51,7 @@ class ParallelLinear(nn.Module):
     def forward(self, hidden: Tensor) -> Tensor:
         streams = hidden.expand(-1, len(self.weight), -1, -1).unbind(dim=1)
         biases = self.bias.chunk(len(self.weight))
-        return torch.stack(list(map(nn.functional.linear, streams, self.weight, biases)), dim=1)
+        return torch.stack(list(map(nn.functional.linear, streams, self.weight, biases, strict=True)), dim=1)
 
     def write(self, layer: nn.Linear, branch: int) -> None:
         layer.weight.copy_(self.weight[branch])
@@ -145,7 +145,6 @@ class QueryEncoder(nn.Module):
         queries = self.queries() @ to_query.mT + query_bias[:, None]  # (heads, queries, d)
         probes = (queries * queries.shape[2] ** -0.5 @ to_key).flatten(0, 1)
         means = (states @ probes.T).softmax(dim=1).mT @ states  # (B, heads x queries, w)
-        values = map(
-            nn.functional.linear, (each.contiguous() for each in means.chunk(heads, dim=1)), to_value, value_bias
-        )
+        each_head = (each.contiguous() for each in means.chunk(heads, dim=1))
+        values = map(nn.functional.linear, each_head, to_value, value_bias, strict=True)
         return attention.out_proj(torch.cat(list(values), dim=2))

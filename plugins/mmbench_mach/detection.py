@@ -19,7 +19,7 @@ class Anchors(NamedTuple):
     strides: Tensor  # (A, 1)
 
     @classmethod
-    def of(cls, grids: Sequence[Sequence[int]], side: float) -> "Anchors":
+    def of(cls, grids: Sequence[Sequence[int]], side: float) -> Anchors:
         strides = [torch.full((height * across, 1), side / across) for height, across in grids]
         return cls(torch.cat([side * cell_centres(grid) for grid in grids]), torch.cat(strides))
 

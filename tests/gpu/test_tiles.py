@@ -58,7 +58,7 @@ def test_outputs_and_gradients(queries, keys, width, contexts, masks):
     bias = attention_bias(*chosen, torch.float32)[0]
     found = with_gradients(tiled, inputs, bias)
     torch.testing.assert_close(found, with_gradients(plain, inputs, bias), atol=2e-5, rtol=1e-4)
-    assert all(map(torch.equal, found, with_gradients(tiled, inputs, bias)))
+    assert all(map(torch.equal, found, with_gradients(tiled, inputs, bias), strict=True))
 
 
 def test_dropout_has_its_rate_and_is_the_same_in_every_pass():

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class FewShotAnswers(Answers):
-    def __init__(self, task: "FewShotTask") -> None:
+    def __init__(self, task: FewShotTask) -> None:
         self.task = task
 
     def questions(self, seeds: Sequence[int]) -> dict[str, list[dict[str, Any]]]:

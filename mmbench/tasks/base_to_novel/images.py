@@ -95,7 +95,7 @@ class Images:
         return to_device(self._album.frozen.tower("image").collate(parts), self._album.frozen.runtime.device)
 
     @cached_property
-    def others(self) -> "Images":
+    def others(self) -> Images:
         """For controls: another picture of the same set for each, which the seed decides and the batch does not."""
         return Images(self._album, self._album.partners(self._seed)[self._rows], self._view, self._seed)
 

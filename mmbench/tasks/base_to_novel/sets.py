@@ -25,7 +25,7 @@ class PictureSet:
     keys: Sequence[str] = ()  # what identifies each class in other data
 
     @classmethod
-    def of(cls, collection: Collection, split: str, labels: range, trained_keys: Sequence[str]) -> "PictureSet":
+    def of(cls, collection: Collection, split: str, labels: range, trained_keys: Sequence[str]) -> PictureSet:
         chosen = [picture for picture in collection.splits.get(split, ()) if picture.label in labels]
         if labels.start:
             chosen = [picture._replace(label=picture.label - labels.start) for picture in chosen]
@@ -38,13 +38,13 @@ class PictureSet:
     def labels(self) -> np.ndarray:
         return np.array([picture.label for picture in self.pictures], dtype=np.int64)
 
-    def after_training_on(self, keys: Sequence[str]) -> "PictureSet":
+    def after_training_on(self, keys: Sequence[str]) -> PictureSet:
         # Two of ImageNet's names occur twice, and a hub copy has nothing but names to tell its classes apart.
         known = {key: label for label, key in enumerate(keys)}
         trained = list(range(len(keys))) if [*self.keys] == [*keys] else [known[k] for k in self.keys if k in known]
         return replace(self, trained=trained if len(trained) == len(self.keys) else None)
 
-    def with_pictures(self, pictures: Sequence[Picture]) -> "PictureSet":
+    def with_pictures(self, pictures: Sequence[Picture]) -> PictureSet:
         return replace(self, pictures=pictures)
 
     def fingerprint(self, contents: Contents | None) -> str:

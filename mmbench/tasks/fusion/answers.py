@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class FusionAnswers(Answers):
-    def __init__(self, task: "FusionTask") -> None:
+    def __init__(self, task: FusionTask) -> None:
         self.task, self.field = task, "value" if task.classes is None else "label"
         self.ids: list[str] = task.samples.ids[task.rows["test"]].tolist()
 

@@ -102,7 +102,7 @@ class TextColumn(Column):
         texts, lengths = loaded
         states = self.encoder.states(texts)
         if self._keeps_steps:
-            states = list(map(_stretched, states, lengths.tolist()))
+            states = list(map(_stretched, states, lengths.tolist(), strict=True))
         states = [each[: self.task.max_steps] for each in states]
         values = to_device(torch.nn.utils.rnn.pad_sequence(states, batch_first=True), self.device).float()
         mask = prefix_mask(to_device([len(each) for each in states], self.device), values.shape[1])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,8 +25,6 @@ from mmbench.tasks.fusion.stream import Streams
 from mmbench.tasks.fusion.targets import Targets
 from mmbench.tasks.fusion.task import FusionTask
 from mmbench.tasks.testing import over_split
-
-K = TypeVar("K")
 
 # Without gradients a pass takes this many steps, or values, if that is more than a training batch has.
 _PASS_STEPS, _PASS_VALUES = 4096, 1 << 21
@@ -159,7 +157,7 @@ class FusionTrial(Trial):
             )
         return outputs.float().cpu().numpy()
 
-    def _over(self, split: str, work: Callable[[np.ndarray, Streams], dict[K, np.ndarray]]) -> dict[K, np.ndarray]:
+    def _over[K](self, split: str, work: Callable[[np.ndarray, Streams], dict[K, np.ndarray]]) -> dict[K, np.ndarray]:
         """`work` on every row of a split."""
         rows = self.task.rows[split]
         lengths = np.array([column.lengths[rows] for column in self.columns.values()] or [np.ones(len(rows), int)])

@@ -27,7 +27,7 @@ class Padded(NamedTuple):
     mask: np.ndarray  # (n, T), True at the steps to keep, wherever they lie
 
     @classmethod
-    def whole(cls, values: np.ndarray) -> "Padded":
+    def whole(cls, values: np.ndarray) -> Padded:
         return cls(values, np.ones(values.shape[:2], dtype=bool))
 
 

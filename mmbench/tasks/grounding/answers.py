@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class GroundingAnswers(Answers):
-    def __init__(self, task: "GroundingTask") -> None:
+    def __init__(self, task: GroundingTask) -> None:
         self.task = task
 
     def questions(self, seeds: Sequence[int]) -> dict[str, list[dict[str, Any]]]:

@@ -65,7 +65,7 @@ def stated_size(image: Record) -> tuple[int, int] | None:
         return None
     try:
         return round(float(image.text("width"))), round(float(image.text("height")))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise image.error("its width and height should be numbers of pixels") from None
 
 
@@ -116,7 +116,7 @@ def _texts(record: Record, image: Record, count: int, categories: Mapping[str, s
         try:  # a caption with several boxes names each by spans of its characters
             spans = (record.first(["tokens_positive"]) if count > 1 else None) or [(0, len(caption))]
             return [tidy(" ".join(caption[start:end] for start, end in spans)).lower() or tidy(caption).lower()]
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise record.error("tokens_positive should be a list of [start, end]") from None
     if not (name := categories.get(record.text("category_id"))):
         raise record.error("there is no caption, and no category with a name")

@@ -71,7 +71,7 @@ class Pictures:
         pairs = zip(owners.tolist(), corners, strict=True)
         return self._encoders.crops([replace(self._sources[owner], crop=tuple(box)) for owner, box in pairs])
 
-    def detect(self, expressions: "Expressions") -> Detections:
+    def detect(self, expressions: Expressions) -> Detections:
         """What the open-vocabulary detector finds. `needs` must ask for it."""
         found, queries = self._encoders.detections(self._sources), self._encoders.queries(expressions.texts)
         vectors, shifts, boxes = found.split([queries.shape[1], 1, 4], dim=2)
@@ -125,6 +125,6 @@ class Expressions:
         return to_device(rows, self._encoders.runtime.device), to_device(places < counts, self._encoders.runtime.device)
 
     @cached_property
-    def others(self) -> "Expressions":
+    def others(self) -> Expressions:
         """For controls in a test: in each one's place, an expression of another picture that the seed chooses."""
         return Expressions(self._encoders, self._others)

@@ -129,7 +129,7 @@ def as_box(values: object, corners: bool) -> Box | None:
     """From [x, y, w, h], or with `corners` from [x1, y1, x2, y2]. None unless it is finite and has an area."""
     try:
         left, top, third, fourth = map(float, values)  # type: ignore[call-overload]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     box = (left, top, third, fourth) if corners else (left, top, left + third, top + fourth)
     x1, y1, x2, y2 = (round(value, 4) for value in box)  # so that x + w is the x2 of another layout

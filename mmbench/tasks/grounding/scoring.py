@@ -28,7 +28,7 @@ def as_boxes(answer: Any, count: int, method: str) -> np.ndarray:
             else answer
         )
         boxes = np.asarray(plain(rows), dtype=np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise MMBenchError(f"{method} must give four numbers or None for each expression.") from None
     if boxes.shape != (count, 4):
         raise MMBenchError(f"{method} must give boxes of shape {(count, 4)}, but gave {boxes.shape}.")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class RetrievalAnswers(Answers):
     suffix = ".npz"
 
-    def __init__(self, task: "RetrievalTask") -> None:
+    def __init__(self, task: RetrievalTask) -> None:
         self.task, self.split = task, task.splits["test"]
 
     def questions(self, seeds: Sequence[int]) -> dict[str, list[dict[str, Any]]]:

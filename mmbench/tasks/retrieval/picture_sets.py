@@ -1,5 +1,7 @@
 """The pictures that a pipeline is given, in whichever layout the retrieval tasks read."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +28,7 @@ class Picture:
     captions: Sequence[str]  # its own, if it has any
     split: str | None = None
 
-    def open(self, box: Sequence[float] = ()) -> "Image.Image":
+    def open(self, box: Sequence[float] = ()) -> Image.Image:
         """The picture in RGB, or only its part within a box of x1, y1, x2, y2."""
         from mmbench.media.image import read_picture
 
