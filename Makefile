@@ -1,7 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
-# The version that CI tests. Any from 2.11 on will do: make setup TORCH=torch
-TORCH ?= torch==2.13.0
+# Any from 2.11 on will do, as in: make setup TORCH=torch==2.13.0
+TORCH ?= torch
 BIN := $(VENV)/bin
 
 .PHONY: setup demo test test-gpu test-manual leaderboard bench

@@ -1,6 +1,7 @@
 """Importing torch, and reading a large dataset's lists, make millions of objects that stay. None of them is garbage."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,3 +19,9 @@ def without_collecting() -> Iterator[None]:
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()
+
+
+def skip_last_collection() -> None:
+    """Python would search all of torch on its way out. But Triton reports what is left uncollected, as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()

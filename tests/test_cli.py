@@ -83,6 +83,11 @@ def test_commands_that_need_no_model_import_no_torch(cli):
         assert result.returncode == 0 and "click" in modules and not {"torch", "transformers"} & modules, command
 
 
+def test_a_training_ends_without_a_word_from_the_libraries():
+    result = builders.mmbench_process(*f"eval --method gram --seeds 0 {DEMO} --json".split())
+    assert result.returncode == 0 and result.stderr.splitlines()[-1].startswith("gram, seed 0: t2v_r1")
+
+
 def test_an_empty_leaderboard_creates_no_file(cli, tmp_path):
     assert json.loads(cli("leaderboard --format json").stdout) == []
     assert not (tmp_path / "results.db").exists()

@@ -36,7 +36,7 @@ def _affect(record: Any, folder: Path, noise: Noise) -> None:
         own: dict[str, Any] = {"id": [f"{split}{row // 5}_{row}" for row in range(count)]}
         if sentiment and not noise.full_size:
             own |= {"regression_labels": labels, "text_bert": np.stack([valid] * 3, axis=1)}
-            own["raw_text"] = [noise.sentence(1 + length // 4) for length in lengths]
+            own["raw_text"] = [noise.sentence(1 + length // 4) for length in lengths.tolist()]
         else:
             own["labels"], valid = labels[:, None, None], valid[:, ::-1]
         content[split] = own | {

@@ -1,7 +1,6 @@
 """The `mmbench` command. A subcommand's module is imported only when it runs."""
 
 import atexit
-import gc
 import traceback
 from typing import Any
 
@@ -10,6 +9,7 @@ import click
 from mmbench import registry
 from mmbench.cli.shared import debug_option, is_debugging
 from mmbench.errors import MMBenchError, explained, unknown
+from mmbench.garbage import skip_last_collection
 from mmbench.specs import CommandSpec
 
 
@@ -49,4 +49,4 @@ class PluginGroup(click.Group):
 @debug_option
 def main() -> None:
     """Benchmark multimodal methods under equal conditions, with seeds, controls and error bars."""
-    atexit.register(gc.freeze)  # or Python would search all of torch for garbage on its way out
+    atexit.register(skip_last_collection)

@@ -11,7 +11,7 @@ import torch
 import quick
 
 
-@pytest.mark.skipif(not torch.__version__.startswith("2.13.") or torch.cuda.is_available(), reason="torch's internals")
+@pytest.mark.skipif(torch.__version__ < "2.13" or torch.cuda.is_available(), reason="torch's internals")
 @pytest.mark.parametrize("chosen", ["every_method and fusion", "not (every_method and fusion)"])
 def test_on_a_pretend_gpu(chosen, tmp_path, shared_cache, monkeypatch, cli):
     cli("eval --method zero-shot", quick.words("demo-base-to-novel"))  # pre-training tiny-shapes would be slow in there

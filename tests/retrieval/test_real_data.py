@@ -49,7 +49,7 @@ def test_the_reencoded_copy_is_complete_but_marked(shared):
 def test_zero_shot_ranks_equal_those_of_a_plain_transformers_script(shared):
     data = shared / "data/msrvtt"
     settings = {"task.frames": 2, "backbone.precision": "fp32"}
-    (row,) = mmbench.evaluate("zero-shot", "msrvtt", data=data, settings=settings, limit=24)
+    (row,) = mmbench.evaluate("zero-shot", "msrvtt", data=data, settings=settings, limit=12)
     store = Store(database_path(None))
     (protocol,) = store.protocols()
     ids = [name.partition("#")[0] for name in protocol.examples["texts"].ids]

@@ -28,14 +28,14 @@ def draw_expressions(scene: Scene, count: int, others: Sequence[str], rng: np.ra
             boxes |= dict.fromkeys(meant[text], len(texts))
             texts.append(text)
     drawn = rng.choice(len(others), min(len(others), count + len(meant)), replace=False)
-    negatives = [others[row] for row in drawn if others[row] not in meant]
+    negatives = [others[row] for row in drawn.tolist() if others[row] not in meant]
     return [*texts, *negatives][:count], list(boxes.items())
 
 
 def swapped_texts(scenes: Sequence[Scene], seed: int) -> list[list[str]]:
     """Each picture gets the expressions of the next in a random circle, as many as it has itself."""
     circle = np.argsort([digest("partner", seed, scene.id) for scene in scenes])
-    partners = [scenes[row].expressions for row in np.roll(circle, -1)[circle.argsort()]]
+    partners = [scenes[row].expressions for row in np.roll(circle, -1)[circle.argsort()].tolist()]
     return [
         [theirs[place % len(theirs)].text for place in range(len(scene.expressions))]
         for scene, theirs in zip(scenes, partners, strict=True)
