@@ -34,4 +34,4 @@ def _implied(name: str, values: Mapping[str, np.ndarray]) -> Iterator[tuple[str,
     if (pairs := values.get(_F1_OF.get(name, ""))) is not None and pairs.ndim == 2:
         yield _F1_OF[name], 100.0 * (pairs[:, 0] == pairs[:, 1])
     if name == "mae" and (pairs := values.get("corr")) is not None and pairs.ndim == 2:
-        yield "corr", np.abs(pairs[:, 0] - pairs[:, 1])
+        yield "corr", abs(pairs[:, 0] - pairs[:, 1])

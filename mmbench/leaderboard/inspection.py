@@ -58,7 +58,7 @@ def most_wrong(protocol: Protocol, runs: Sequence[Run], count: int) -> list[dict
         values = np.mean([run.scores[name].values for run in runs], axis=0)
         higher = higher_is_better(name, scores[name].reducer)
         wrong = np.flatnonzero(values < 100 if higher else values > name.endswith("meanr"))
-        worst = wrong[np.argsort(values[wrong] * (1 if higher else -1), kind="stable")[:count]]
+        worst = wrong[(values if higher else -values)[wrong].argsort(kind="stable")[:count]]
         found += [{"id": protocol.examples[examples].ids[row], "metric": name, "value": values[row]} for row in worst]
     return found
 

@@ -45,7 +45,8 @@ def overlaps(boxes: np.ndarray, scenes: Sequence[Scene]) -> np.ndarray:
     counts = [len(own) for own in meant]
     true = np.array([box for own in meant for box in own])
     found = np.where(usable(boxes)[:, None], boxes.clip(-1e12, 1e12), 0).repeat(counts, axis=0)
-    shared = (np.minimum(found[:, 2:], true[:, 2:]) - np.maximum(found[:, :2], true[:, :2])).clip(0).prod(axis=1)
+    start, end = np.maximum(found[:, :2], true[:, :2]), np.minimum(found[:, 2:], true[:, 2:])
+    shared = (end - start).clip(0).prod(axis=1)
     union = sum((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (found, true)) - shared
     return np.maximum.reduceat(shared / union, np.cumsum(counts) - counts)
 

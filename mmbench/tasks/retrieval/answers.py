@@ -122,9 +122,8 @@ def _cosines(texts: np.ndarray, items: np.ndarray) -> np.ndarray:
     """Equal vectors are multiplied once, so that they tie exactly."""
     sides = []
     for vectors in (texts, items):
-        unit = (vectors / np.maximum(np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True), 1e-30)).astype(
-            "f"
-        )
+        lengths = np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
+        unit = (vectors / lengths.clip(1e-30)).astype("f")
         seen: dict[bytes, int] = {}
         sides.append((unit, np.array([seen.setdefault(row.tobytes(), index) for index, row in enumerate(unit)])))
     (queries, first_query), (gallery, first_item) = sides
