@@ -4,6 +4,7 @@ It shows nothing of a GPU's speed, kernels or half precision. Installing it chan
 """
 
 import contextlib
+from typing import ClassVar
 
 import accelerate
 import torch
@@ -14,6 +15,7 @@ aten = torch.ops.aten
 NAME = "pretend"
 COPIES = (aten._to_copy.default, aten.copy_.default)
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+FILLS = (aten.index_fill, aten.index_fill_, aten.masked_fill, aten.masked_fill_)  # they read their value on the host
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -41,7 +43,7 @@ class OnDevice(torch.Tensor):
 
 
 class Device(TorchDispatchMode):
-    may_wait = True
+    waited: ClassVar[set] = set()
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
         keywords = keywords or {}
@@ -53,8 +55,8 @@ class Device(TorchDispatchMode):
         writes = torch.device(keywords["device"]).type == NAME if keywords.get("device") else reads
         if not (reads or writes):
             return operation(*arguments, **keywords)
-        if waits(operation, arguments, keywords, tensors, writes) and not Device.may_wait:
-            raise RuntimeError(f"The host waits for {operation}")
+        if waits(operation, arguments, keywords, tensors, writes):
+            Device.waited.add(str(operation))
         named = dict(zip(keywords, values, strict=True))
         result = operation(*inner, **(named | {"device": "cpu"} if keywords.get("device") else named))
         if not (isinstance(arguments[0], OnDevice) if operation is aten.copy_.default else writes):
@@ -74,6 +76,8 @@ def waits(operation, arguments, keywords, tensors, writes):
     if operation in COPIES:
         crosses = bool(on_host) or not writes
         return crosses and not (keywords.get("non_blocking") or arguments[2:] == (True,))
+    if operation.overloadpacket in FILLS and isinstance(arguments[-1], OnDevice):
+        return True
     if operation.overloadpacket in INDEXING and isinstance(arguments[0], OnDevice):
         indices = [each for each in arguments[1] if each is not None]
         on_host = [each for each in on_host if not any(each is index for index in indices)]
@@ -86,11 +90,11 @@ def waits(operation, arguments, keywords, tensors, writes):
 
 @contextlib.contextmanager
 def forbidding_waits():
-    Device.may_wait = False
-    try:
-        yield
-    finally:
-        Device.may_wait = True
+    """It objects afterwards, since an error inside a backward pass on this device would abort the process."""
+    Device.waited.clear()
+    yield
+    if Device.waited:
+        raise RuntimeError(f"The host waits for {sorted(Device.waited)}")
 
 
 class Backend(_DummyBackendModule):

@@ -56,7 +56,8 @@ def branch_cosines(image: Tensor) -> Tensor:
 def branch_similarity(image: Tensor) -> Tensor:
     """The mean cosine between two different branches of one picture."""
     cosines = branch_cosines(image)
-    return (cosines.sum() - cosines.trace()) / (len(cosines) * (len(cosines) - 1))
+    own = cosines.diagonal().sum()  # the gradient of `trace` would make the host wait
+    return (cosines.sum() - own) / (len(cosines) * (len(cosines) - 1))
 
 
 def diversity_loss(image: Tensor, margin: float) -> Tensor:

@@ -64,12 +64,13 @@ def ran_on(gpu, rows):
         lambda x: x.tolist(),
         lambda x: x[x > 0],
         lambda x: x[[0, 1]],
+        lambda x: x.diag().requires_grad_().trace().backward(),
         lambda x: torch.tensor([1.0, 2.0], device=x.device),
     ],
 )
 def test_a_wait_is_noticed(wait, gpu, forbidding_waits):
     values = torch.ones(3, device=gpu)
-    with forbidding_waits(), pytest.raises(RuntimeError, match=r"synchroniz|waits"):
+    with pytest.raises(RuntimeError, match=r"synchroniz|waits"), forbidding_waits():
         wait(values)
 
 
