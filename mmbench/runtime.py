@@ -5,7 +5,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from accelerate.utils import broadcast, broadcast_object_list, gather_object
 from torch import Tensor
 
 from mmbench.prefetch import prefetch
+from mmbench.repeatable import repeatable_cuda
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -64,22 +65,8 @@ class Runtime:
         half = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
 
-    @contextmanager
-    def repeatable(self) -> Iterator[None]:
-        """Left to itself, CUDA adds numbers in whatever order they arrive, and cuDNN's float32 has only ten bits."""
-        if self.device.type != "cuda":
-            yield
-            return
-        deterministic: Any = torch.utils.deterministic
-        mode, fills = torch.get_deterministic_debug_mode(), deterministic.fill_uninitialized_memory
-        torch.set_deterministic_debug_mode(max(mode, 1))
-        deterministic.fill_uninitialized_memory = False
-        try:
-            with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=False):
-                yield
-        finally:
-            torch.set_deterministic_debug_mode(mode)
-            deterministic.fill_uninitialized_memory = fills
+    def repeatable(self) -> AbstractContextManager[None]:
+        return repeatable_cuda() if self.device.type == "cuda" else nullcontext()
 
     @contextmanager
     def one_thread(self) -> Iterator[None]:

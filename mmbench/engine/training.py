@@ -20,6 +20,7 @@ from mmbench.engine.provenance import Activations
 from mmbench.engine.resuming import Saves
 from mmbench.engine.run_log import Diverged, RunLog
 from mmbench.errors import MMBenchError, UsageError
+from mmbench.repeatable import order_attention_gradients
 from mmbench.runtime import Runtime
 
 Part = tuple[Any, float, float | None]  # loaded inputs, their share of the batch, and this process's weight
@@ -154,6 +155,7 @@ class Training:
                 with runtime.autocast(), counted or nullcontext():
                     loss = self._checked(self._model(inputs))
                 loss = loss if weight is None else runtime.mean_loss(loss, weight)
+                order_attention_gradients(loss)
                 runtime.accelerator.backward(scaler.scale(loss if share == 1 else share * loss))
             at.activation_bytes = counted.bytes if counted else at.activation_bytes
             for name, value in (method.take_logged() | {"loss": loss.detach()}).items():

@@ -3,8 +3,12 @@
 import pytest
 import torch
 from torch.backends import cudnn
+from torch.utils._python_dispatch import TorchDispatchMode
 
+import mmbench
+import quick
 from mmbench.backbones import tiny_shapes
+from mmbench.repeatable import repeatable_cuda
 from mmbench.runtime import Runtime
 
 
@@ -20,6 +24,21 @@ def test_a_gpu_run_asks_for_ordered_sums_and_true_float32_and_leaves_a_notebook_
         assert switches() == (True, True, False, False, True) != before
         raise KeyboardInterrupt
     assert switches() == before and torch.utils.deterministic.fill_uninitialized_memory
+
+
+def test_a_training_insists_on_order_for_the_gradient_of_fused_attention_and_for_nothing_else():
+    modes = set()
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            if "detach" not in (name := str(operation)):  # which unpacks any node's saved output
+                modes.add(("attention" in name and "backward" in name, torch.get_deterministic_debug_mode()))
+            return operation(*arguments, **(keywords or {}))
+
+    settings = quick.settings("demo-fusion", method_dropout=0, method_layers=2, task_noise="off")
+    with repeatable_cuda(), Watching():
+        mmbench.evaluate("gramformer:concat", "demo-fusion", seeds=[0], settings=settings, max_steps=2)
+    assert modes == {(True, 2), (False, 1)}
 
 
 def test_tiny_shapes_is_the_same_with_any_number_of_threads(tmp_path, monkeypatch):
