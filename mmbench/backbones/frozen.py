@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mmbench.backbones.cache import FeatureCache
 from mmbench.backbones.columns import Sources
+from mmbench.backbones.decoders import decoded
 from mmbench.backbones.encoding import DETECTIONS, OUTPUTS, SEQUENCE, TRUNK, encode_parts
 from mmbench.backbones.features import Features
 from mmbench.backbones.reading import effective_view, read_parts
@@ -23,7 +24,6 @@ from mmbench.errors import MMBenchError
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import TOWER_OF, Kind, Source
 from mmbench.ops import prefix_mask
-from mmbench.prefetch import in_bursts, prefetch
 from mmbench.runtime import Runtime
 from mmbench.storage.hashing import digest
 
@@ -98,11 +98,12 @@ class FrozenEncoder:
         tower, keys = self.tower(kind), list(work)
         parts_each = {"video": self.sampling.frames, "audio": self.sampling.audio_windows}.get(kind, 1)
         size = max(1, tower.batch_size(self.runtime.device) // parts_each)
-        schedule, held = (
-            (in_bursts, max(8 * size, self.runtime.decoders)) if self.runtime.on_cpu else (prefetch, 4 * size)
-        )
-        decoded = schedule(
-            lambda job: read_parts(tower, job[0], self.sampling, job[1]), work.values(), self.runtime.decoders, held
+        inputs = decoded(
+            lambda job: read_parts(tower, job[0], self.sampling, job[1]),
+            list(work.values()),
+            self.runtime,
+            size,
+            media=kind != "text",
         )
         unsaved: list[Features] = []
         truncated: list[bool] = []
@@ -119,7 +120,7 @@ class FrozenEncoder:
         bar = progress(f"Encoding {label} ({len(keys):,})", len(keys)) if label else nullcontext(lambda _: None)
         with bar as advance, torch.no_grad():
             try:
-                for batch in batched(decoded, size, strict=False):
+                for batch in batched(inputs, size, strict=False):
                     truncated += [parts[0].truncated for parts in batch]
                     with self.runtime.autocast():
                         unsaved.append(encode_parts(tower, batch, tokens, self.runtime.device))

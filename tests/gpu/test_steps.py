@@ -95,6 +95,15 @@ def test_pretrained_towers(model, tuning, gpu, watched, models, manifest):
     assert ran_on(gpu, rows) and any(watched)
 
 
+def test_decoders_in_processes_give_the_features_of_threads(gpu, models, manifest, monkeypatch, tmp_path):
+    found = []
+    for passes in (0, 1000):
+        monkeypatch.setattr("mmbench.backbones.decoders._PASSES_FOR_PROCESSES", passes)
+        monkeypatch.setenv("MMBENCH_CACHE", str(tmp_path / str(passes)))
+        found += mmbench.evaluate("zero-shot", "retrieval", data=manifest, backbone=models["siglip"], force=True)
+    assert ran_on(gpu, found) and all(found[0][key] == found[1][key] for key in ("metrics", "diagnostics"))
+
+
 @pytest.mark.parametrize("tuning", ["heads", "full"])
 def test_fusion_of_raw_text_and_pictures_with_its_robustness(tuning, gpu, watched, models, tmp_path):
     rng = np.random.default_rng(0)
