@@ -1,8 +1,6 @@
 """Who decodes a frozen tower's inputs, and when."""
 
 import gc
-import multiprocessing
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import batched
 from typing import Any
@@ -12,6 +10,7 @@ import torch
 from mmbench.backbones.towers import Part
 from mmbench.prefetch import in_bursts, prefetch
 from mmbench.runtime import Runtime
+from mmbench.side_by_side import can_fork
 
 # Fewer passes are decoded sooner than processes start.
 _PASSES_FOR_PROCESSES = 32
@@ -23,8 +22,9 @@ def decoded[T](
     """`map(read, inputs)`, for a tower that takes `pass_size` inputs at a time."""
     if runtime.on_cpu:
         return in_bursts(read, inputs, runtime.decoders, max(8 * pass_size, runtime.decoders))
-    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    if media and can_fork and len(inputs) >= _PASSES_FOR_PROCESSES * pass_size:
+    if not media:  # tokenisers take turns anyway
+        return prefetch(read, inputs, 1, 4 * pass_size)
+    if can_fork() and len(inputs) >= _PASSES_FOR_PROCESSES * pass_size:
         return _in_processes(read, inputs, runtime.decoders, pass_size)
     return prefetch(read, inputs, runtime.decoders, 4 * pass_size)
 

@@ -24,7 +24,7 @@ from mmbench.errors import MMBenchError
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import TOWER_OF, Kind, Source
 from mmbench.ops import prefix_mask
-from mmbench.runtime import Runtime
+from mmbench.runtime import Runtime, one_torch_thread
 from mmbench.storage.hashing import digest
 
 # A crash costs at most this much work.
@@ -118,7 +118,8 @@ class FrozenEncoder:
                 self._store(kind, keys[start:saved], features.to("cpu"), truncated[start:saved], tokens)
 
         bar = progress(f"Encoding {label} ({len(keys):,})", len(keys)) if label else nullcontext(lambda _: None)
-        with bar as advance, torch.no_grad():
+        # Beside a GPU the cores belong to the decoders, and torch's threads would wait for each other at every copy.
+        with bar as advance, torch.no_grad(), nullcontext() if self.runtime.on_cpu else one_torch_thread():
             try:
                 for batch in batched(inputs, size, strict=False):
                     truncated += [parts[0].truncated for parts in batch]

@@ -9,7 +9,6 @@ from importlib import import_module
 import torch
 
 from mmbench.console import note
-from mmbench.engine import side_by_side
 from mmbench.engine.jobs import Job
 from mmbench.engine.plan import Plan
 from mmbench.engine.runner import Runner, label_of, running, runtime_for
@@ -17,6 +16,7 @@ from mmbench.garbage import without_collecting
 from mmbench.leaderboard.cells import format_score
 from mmbench.leaderboard.records import Run
 from mmbench.leaderboard.reducers import reduce_scores
+from mmbench.side_by_side import can_fork, side_by_side
 
 Pending = tuple[Job, int]  # with a seed
 
@@ -67,12 +67,12 @@ def _finished(runner: Runner, pending: Sequence[Pending]) -> Generator[tuple[Pen
         runner.runtime.clock = time.process_time  # it may share a core for a while, which is not its cost
         return runner.run(*each)
 
-    if len(groups) > 1 and side_by_side.POSSIBLE:
+    if len(groups) > 1 and can_fork():
         with without_collecting():
             import_module("torch._dynamo")  # every optimiser does, which would take each copy a second
         cores = torch.get_num_threads()
         with runner.runtime.one_thread():
-            for (job, seed), run in side_by_side.side_by_side(in_copy, [*groups.values()], cores):
+            for (job, seed), run in side_by_side(in_copy, [*groups.values()], cores):
                 runner.trained_now.add(job.weights_name(seed))
                 yield left.pop((job.entry.key, seed)), run
     for job, seed in left.values():

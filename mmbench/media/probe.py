@@ -16,7 +16,7 @@ class Probe(TypedDict, total=False):
 
 
 def probe_files(kind: Kind, paths: Iterable[Path]) -> dict[Path, Probe]:
-    return memoised(f"probe-{kind}-1", partial(_probe, kind), paths)
+    return memoised(f"probe-{kind}-1", partial(_probe, kind), paths, slow=True)
 
 
 def _probe(kind: Kind, path: Path) -> Probe:

@@ -5,7 +5,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import batched, chain
 from pathlib import Path
@@ -14,14 +14,16 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from mmbench.side_by_side import can_fork, side_by_side
 from mmbench.storage.atomic import build_folder_once, write_atomically
 from mmbench.storage.locations import cache_folder
 
 # A file this young could change again without its timestamps moving.
 _SETTLE_NS = 2_000_000_000
 _SUMS = "checksums.json"
-_MOST_THREADS = 8
-_MOST_AT_ONCE = 64  # files for one thread
+_MOST_WORKERS = 8
+_MOST_AT_ONCE = 64  # files for one worker
+_FILES_FOR_PROCESSES = 200
 _UNKNOWN = (None, None)
 _as_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
@@ -54,35 +56,49 @@ def file_digests(paths: Iterable[Path]) -> dict[Path, str]:
     return memoised("digest", file_digest, paths)
 
 
-def memoised(fact: str, compute: Callable[[Path], Any], paths: Iterable[Path]) -> dict[Path, Any]:
-    """`compute(path)`, a JSON value, for each path. It is computed again only if the file has changed."""
+def memoised(fact: str, compute: Callable[[Path], Any], paths: Iterable[Path], slow: bool = False) -> dict[Path, Any]:
+    """`compute(path)`, a JSON value, for each path. It is computed again only if the file has changed.
+
+    `slow` says that it keeps the interpreter busy, so that many files are better shared among processes.
+    """
     by_folder: dict[str, dict[str, Path]] = defaultdict(dict)
     for path in paths:
         name = (whole := str(path)).rpartition(os.sep)[2]
         by_folder[whole.removesuffix(name)][name] = path
-    facts = {}
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.process_cpu_count() or 1)) as pool:
-        for folder, files in by_folder.items():
-            # One memo for each folder, replaced whole: a lost update only costs the work again.
-            memo_path = cache_folder("memo") / f"{digest(fact, str(Path(folder).absolute()))}.json"
-            memo, settled, stale = _folder_memo(memo_path), time.time_ns() - _SETTLE_NS, {}
-            for name, path in files.items():
-                if (known := memo.get(name, _UNKNOWN))[0] == (stamp := _stamp(folder + name)):
-                    facts[path] = known[1]
-                else:
-                    stale[name] = stamp
-            if stale:
-                facts.update(_computed(compute, [files[name] for name in stale], pool))
-            if keep := {name: [stamp, facts[files[name]]] for name, stamp in stale.items() if stamp[0] < settled}:
-                write_atomically(memo_path, json.dumps(memo | keep).encode())
+    facts, outdated, settled = {}, [], time.time_ns() - _SETTLE_NS
+    for folder, files in by_folder.items():
+        # One memo for each folder, replaced whole: a lost update only costs the work again.
+        memo_path = cache_folder("memo") / f"{digest(fact, str(Path(folder).absolute()))}.json"
+        memo, stale = _folder_memo(memo_path), []
+        for name, path in files.items():
+            if (known := memo.get(name, _UNKNOWN))[0] == (stamp := _stamp(folder + name)):
+                facts[path] = known[1]
+            else:
+                stale.append((name, path, stamp))
+        if stale:
+            outdated.append((memo_path, stale))
+    facts.update(_computed(compute, [path for _, stale in outdated for _, path, _ in stale], slow))
+    for memo_path, stale in outdated:
+        if keep := {name: [stamp, facts[path]] for name, path, stamp in stale if stamp[0] < settled}:
+            write_atomically(memo_path, json.dumps(_folder_memo(memo_path) | keep).encode())
     return facts
 
 
-def _computed(compute: Callable[[Path], Any], paths: list[Path], pool: Executor) -> Iterable[tuple[Path, Any]]:
-    """Many files go to the threads in bundles, since handing one over takes as long as hashing it."""
-    size = min(_MOST_AT_ONCE, 1 + len(paths) // _MOST_AT_ONCE)
-    bundles = pool.map(lambda bundle: [*map(compute, bundle)], batched(paths, size, strict=False))
-    return zip(paths, chain.from_iterable(bundles), strict=True)
+def _computed(compute: Callable[[Path], Any], paths: list[Path], slow: bool) -> Iterable[tuple[Path, Any]]:
+    """Many files go to the workers in bundles, since handing one over takes as long as hashing it."""
+    size, cores = min(_MOST_AT_ONCE, 1 + len(paths) // _MOST_AT_ONCE), min(_MOST_WORKERS, os.process_cpu_count() or 1)
+    bundles = dict(enumerate(batched(paths, size, strict=False)))
+    found: dict[int, list[Any]] = {}
+
+    def work(number: int) -> list[Any]:
+        return [*map(compute, bundles[number])]
+
+    if slow and len(paths) >= _FILES_FOR_PROCESSES and cores > 1 and can_fork():
+        found.update(side_by_side(work, [range(first, len(bundles), cores) for first in range(cores)], cores))
+    left = [number for number in bundles if number not in found]
+    with ThreadPoolExecutor(cores) as pool:
+        found.update(zip(left, pool.map(work, left), strict=True))
+    return zip(paths, chain.from_iterable(found[number] for number in bundles), strict=True)
 
 
 def _folder_memo(path: Path) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import mmbench
 from mmbench.backbones import frozen
 from mmbench.backbones.cache import FeatureCache
 from mmbench.backbones.tiny import TinyImage
+from mmbench.side_by_side import can_fork
 from mmbench.storage import hashing
 from mmbench.storage.hashing import digest
 
@@ -63,6 +64,22 @@ def test_a_file_is_hashed_again_only_when_it_changes(tmp_path, monkeypatch):
         path.write_text("two")
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert content() == "two"
+
+
+@pytest.mark.skipif(not can_fork(), reason="needs fork")
+def test_slow_facts_of_many_files_come_from_processes_and_keep_their_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(hashing, "_SETTLE_NS", 0)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 3)
+    paths = [tmp_path / str(number % 7) / str(number) for number in range(300)]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(path.name)
+    found = hashing.memoised("text", lambda path: [path.read_text(), os.getpid()], paths, slow=True)
+    assert [found[path][0] for path in paths] == [path.name for path in paths]
+    assert len({pid for _, pid in found.values()} - {os.getpid()}) == 3
+    assert hashing.memoised("text", pytest.fail, paths, slow=True) == found
+    with pytest.raises(ZeroDivisionError):  # a worker's error reaches the caller
+        hashing.memoised("ratio", lambda path: 1 / (int(path.name) - 150), paths, slow=True)
 
 
 @pytest.fixture

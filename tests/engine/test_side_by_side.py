@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -8,11 +9,10 @@ import torch
 
 import mmbench
 import quick
-from mmbench.engine import side_by_side as module
-from mmbench.engine.side_by_side import side_by_side
 from mmbench.engine.training import Training
+from mmbench.side_by_side import can_fork, side_by_side
 
-pytestmark = [pytest.mark.skipif(not module.POSSIBLE, reason="needs fork"), pytest.mark.usefixtures("shared_cache")]
+pytestmark = [pytest.mark.skipif(not can_fork(), reason="needs fork"), pytest.mark.usefixtures("shared_cache")]
 
 
 @pytest.fixture
@@ -62,6 +62,12 @@ def test_a_run_whose_copy_fails_is_done_by_the_parent(fault, trainings, monkeypa
     ]
 
 
+def test_a_pools_worker_runs_its_seeds_itself(trainings, monkeypatch):
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    mmbench.evaluate("gramformer", "demo-fusion", seeds=[0, 1], settings=quick.settings("demo-fusion"))
+    assert trainings() == [f"gramformer, seed {n};1;False" for n in "01"]
+
+
 def test_an_error_is_reported_as_it_is_for_one_seed(trainings, cli):
     failed = cli("eval --method gramformer", quick.words("demo-fusion", method_lr=1e30), code=1)
     assert "seed 0: the" in failed.stderr and "not finite" in failed.stderr and not mmbench.results()
@@ -80,7 +86,7 @@ def test_every_input_is_answered_once_and_a_group_in_order(count, cores):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_no_copy_outlives_its_parent(how):
     code = (
-        "import os, signal, time; from mmbench.engine.side_by_side import side_by_side\n"
+        "import os, signal, time; from mmbench.side_by_side import side_by_side\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "list(side_by_side(lambda _: (os.write(1, b'%d\\n' % os.getpid()), time.sleep(600)), [[0], [1], [2]], 3))"
     )

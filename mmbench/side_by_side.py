@@ -1,6 +1,6 @@
-"""Runs too small to keep several threads busy take a core each, in copies of this process.
+"""Work that threads cannot share takes a core each, in copies of this process.
 
-A copy starts with torch imported and the features in memory, which would take a new process seconds.
+A copy starts with its imports done and its data in memory, which would take a new process seconds.
 """
 
 import multiprocessing
@@ -17,8 +17,10 @@ from typing import Any
 
 from mmbench.console import without_bars
 
-# Windows cannot fork, and the system libraries of macOS do not survive it.
-POSSIBLE = sys.platform == "linux"
+
+def can_fork() -> bool:
+    """Windows cannot, the system libraries of macOS do not survive it, and a pool's worker may have no children."""
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
 def side_by_side[T, R](work: Callable[[T], R], groups: Sequence[Sequence[T]], cores: int) -> Iterator[tuple[T, R]]:
