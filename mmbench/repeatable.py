@@ -18,12 +18,16 @@ def repeatable_cuda() -> Iterator[None]:
     mode, fills = torch.get_deterministic_debug_mode(), deterministic.fill_uninitialized_memory
     torch.set_deterministic_debug_mode(max(mode, _ASKING))
     deterministic.fill_uninitialized_memory = False
+    # Recent GPUs prefer cuDNN's attention, which has no deterministic gradient at all.
+    by_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=False):
             yield
     finally:
         torch.set_deterministic_debug_mode(mode)
         deterministic.fill_uninitialized_memory = fills
+        torch.backends.cuda.enable_cudnn_sdp(by_cudnn)
 
 
 def order_attention_gradients(loss: Tensor) -> None:

@@ -5,7 +5,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,15 @@ class Runtime:
         half = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if half else None, enabled=half)
 
-    def repeatable(self) -> AbstractContextManager[None]:
-        return repeatable_cuda() if self.device.type == "cuda" else nullcontext()
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """torch's settings for this device."""
+        with ExitStack() as settings:
+            if self.device.type == "cuda":
+                settings.enter_context(repeatable_cuda())
+                # The host only copies, and beside busy decoders its threads wait for each other at every copy.
+                settings.enter_context(one_torch_thread())
+            yield
 
     @contextmanager
     def one_thread(self) -> Iterator[None]:

@@ -24,7 +24,7 @@ from mmbench.errors import MMBenchError
 from mmbench.media.sampling import Sampling
 from mmbench.media.sources import TOWER_OF, Kind, Source
 from mmbench.ops import prefix_mask
-from mmbench.runtime import Runtime, one_torch_thread
+from mmbench.runtime import Runtime
 from mmbench.storage.hashing import digest
 
 # A crash costs at most this much work.
@@ -99,11 +99,7 @@ class FrozenEncoder:
         parts_each = {"video": self.sampling.frames, "audio": self.sampling.audio_windows}.get(kind, 1)
         size = max(1, tower.batch_size(self.runtime.device) // parts_each)
         inputs = decoded(
-            lambda job: read_parts(tower, job[0], self.sampling, job[1]),
-            list(work.values()),
-            self.runtime,
-            size,
-            media=kind != "text",
+            lambda job: read_parts(tower, job[0], self.sampling, job[1]), list(work.values()), self.runtime, size
         )
         unsaved: list[Features] = []
         truncated: list[bool] = []
@@ -118,8 +114,7 @@ class FrozenEncoder:
                 self._store(kind, keys[start:saved], features.to("cpu"), truncated[start:saved], tokens)
 
         bar = progress(f"Encoding {label} ({len(keys):,})", len(keys)) if label else nullcontext(lambda _: None)
-        # Beside a GPU the cores belong to the decoders, and torch's threads would wait for each other at every copy.
-        with bar as advance, torch.no_grad(), nullcontext() if self.runtime.on_cpu else one_torch_thread():
+        with bar as advance, torch.no_grad():
             try:
                 for batch in batched(inputs, size, strict=False):
                     truncated += [parts[0].truncated for parts in batch]

@@ -33,7 +33,7 @@ def runtime_for(plan: Plan) -> Runtime:
 @contextmanager
 def running(plan: Plan, runtime: Runtime, jobs: Sequence[Job]) -> Iterator[Runner]:
     """Setting a runner up already encodes, so that must be repeatable too."""
-    with runtime.repeatable():
+    with runtime.in_force():
         yield Runner(plan, runtime, jobs)
 
 

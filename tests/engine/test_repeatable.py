@@ -18,12 +18,15 @@ def switches():
 
 
 def test_a_gpu_run_asks_for_ordered_sums_and_true_float32_and_leaves_a_notebook_as_it_was():
+    torch.set_num_threads(2)
     runtime, before = Runtime("fp32"), switches()
     runtime.device = torch.device("cuda")
-    with pytest.raises(KeyboardInterrupt), runtime.repeatable():
+    with pytest.raises(KeyboardInterrupt), runtime.in_force():
         assert switches() == (True, True, False, False, True) != before
+        assert not torch.backends.cuda.cudnn_sdp_enabled() and torch.get_num_threads() == 1
         raise KeyboardInterrupt
     assert switches() == before and torch.utils.deterministic.fill_uninitialized_memory
+    assert torch.backends.cuda.cudnn_sdp_enabled() and torch.get_num_threads() == 2
 
 
 def test_a_training_insists_on_order_for_the_gradient_of_fused_attention_and_for_nothing_else():

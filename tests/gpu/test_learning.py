@@ -18,10 +18,10 @@ def test_few_shot_methods_recognise_novel_classes_in_mixed_precision():
         assert row["runs"][0]["precision"] != "fp32" and row["metrics"]["novel"]["mean"] > 30  # chance is 10
 
 
-def test_fusion_methods_learn_their_demo_in_mixed_precision():
-    methods = ["gramformer", "early-fusion", "late-fusion", "tfn", "lmf", "mult"]
-    for row in mmbench.evaluate(methods, "demo-fusion", seeds=[0]):
-        assert row["runs"][0]["precision"] != "fp32" and row["metrics"]["accuracy"]["mean"] > 35  # chance is 25
+@pytest.mark.parametrize("method", ["gramformer", "early-fusion", "late-fusion", "tfn", "lmf", "mult"])
+def test_fusion_methods_learn_their_demo_in_mixed_precision(method):
+    (row,) = mmbench.evaluate(method, "demo-fusion", seeds=[0])
+    assert row["runs"][0]["precision"] != "fp32" and row["metrics"]["accuracy"]["mean"] > 35  # chance is 25
 
 
 def test_holistic_and_its_baseline_learn_their_demo_in_mixed_precision():

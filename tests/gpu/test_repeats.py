@@ -7,7 +7,9 @@ import mmbench
 import quick
 from mmbench import registry
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("shared_cache")]
+# Short sums often come out equal by luck, so torch's word that an algorithm is unordered also fails a test.
+UNORDERED = pytest.mark.filterwarnings("error:.*deterministic")
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("shared_cache"), UNORDERED]
 SPECS = registry.installed().all(mmbench.MethodSpec)
 
 

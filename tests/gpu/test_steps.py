@@ -1,6 +1,7 @@
 """Every method and arm trains and is tested on the device, and no training step makes the host wait."""
 
 import contextlib
+import os
 
 import numpy as np
 import pytest
@@ -96,9 +97,10 @@ def test_pretrained_towers(model, tuning, gpu, watched, models, manifest):
 
 
 def test_decoders_in_processes_give_the_features_of_threads(gpu, models, manifest, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 2)
     found = []
     for passes in (0, 1000):
-        monkeypatch.setattr("mmbench.backbones.decoders._PASSES_FOR_PROCESSES", passes)
+        monkeypatch.setattr("mmbench.backbones.decoders._BURST_PASSES", passes)
         monkeypatch.setenv("MMBENCH_CACHE", str(tmp_path / str(passes)))
         found += mmbench.evaluate("zero-shot", "retrieval", data=manifest, backbone=models["siglip"], force=True)
     assert ran_on(gpu, found) and all(found[0][key] == found[1][key] for key in ("metrics", "diagnostics"))
