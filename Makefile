@@ -3,8 +3,9 @@ VENV ?= .venv
 # Any from 2.11 on will do, as in: make setup TORCH=torch==2.13.0
 TORCH ?= torch
 BIN := $(VENV)/bin
+ON_ALL_CORES := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist worksteal
 
-.PHONY: setup demo test test-gpu test-manual leaderboard bench
+.PHONY: setup demo test test-slow test-gpu test-manual leaderboard bench
 
 setup: $(VENV)/.installed
 
@@ -24,7 +25,10 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist worksteal
+	$(ON_ALL_CORES)
+
+test-slow: setup
+	$(ON_ALL_CORES) --slow -m slow
 
 test-gpu: setup
 	$(BIN)/pytest -m 'gpu or triton' tests/gpu

@@ -23,6 +23,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--pretend-gpu", action="store_true", help="run tests marked gpu on a device that the CPU plays")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption("--as-written", action="store_true", help="also run the tests marked as_written")
 
 
@@ -44,7 +45,7 @@ def pytest_collection_modifyitems(config, items):
     absent |= set() if find_spec("timm") and find_spec("open_clip") else {"extras"}
     runs_triton = find_spec("triton") and (torch.cuda.is_available() or os.environ.get("TRITON_INTERPRET"))
     absent |= set() if runs_triton else {"triton"}
-    absent |= set() if config.getoption("--as-written") else {"as_written"}
+    absent |= {mark for mark in ("slow", "as_written") if not config.getoption(mark)}
     dropped = [item for item in items if absent & {mark.name for mark in item.iter_markers()}]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]

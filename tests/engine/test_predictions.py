@@ -182,6 +182,7 @@ def test_new_seeds_join_a_name_and_new_predictions_never_mix_with_old(scored):
 
 
 @pytest.mark.realdata
+@pytest.mark.slow
 def test_the_manuals_script_scores_as_zero_shot_does(shared, tmp_path, cli, rows):
     page = (Path(__file__).parents[2] / "docs/predictions.md").read_text()
     (script,), task = (

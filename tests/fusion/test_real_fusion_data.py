@@ -10,6 +10,7 @@ import mmbench
 pytestmark = pytest.mark.realdata
 
 
+@pytest.mark.slow
 def test_gramformer_learns_mosi(shared):
     (row,) = mmbench.evaluate("gramformer", "mosi", data=shared / "data/cmu_mosi", seeds=range(5))
     assert (row["n"], row["clusters"], row["standard"]) == (752, 31, False)
@@ -32,6 +33,7 @@ def test_ict_mmmo_is_read_as_it_is(shared):
     assert plan.protocol.counts == {"test samples": 80, "training samples": 34, "validation samples": 6}
 
 
+@pytest.mark.slow
 def test_on_noisy_digits_fusion_beats_the_best_single_modality(shared, tmp_path):
     script, data = Path(__file__).parents[2] / "ci/pair_digits.py", tmp_path / "digits.npz"
     subprocess.run([sys.executable, script, shared / "data/avmnist_sources", data, "--noisy"], check=True)

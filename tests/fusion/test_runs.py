@@ -22,6 +22,13 @@ def mosi(tmp_path):
     return build.save_pickle(tmp_path / "mosi/mosi_data.pkl", build.multibench())
 
 
+def test_one_layer_soon_learns_the_demo(shared_cache):
+    settings = {"task.noise": "off", "task.epochs": 5, "method.layers": 1}
+    (row,) = mmbench.evaluate("gramformer", "demo-fusion", seeds=[0], settings=settings)
+    assert row["metrics"]["accuracy"]["mean"] > 60  # chance is 25
+
+
+@pytest.mark.slow
 def test_the_demo_needs_all_three_modalities():
     quick = {"task.noise": "off", "task.epochs": 12}
     gramformer, shuffled = mmbench.evaluate(

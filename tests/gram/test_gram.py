@@ -194,6 +194,7 @@ def test_ablate_trains_once_for_each_arm_that_differs_in_training(manifest, monk
     assert_close(load_file(path), original)
 
 
+@pytest.mark.slow
 def test_on_the_demo_each_added_modality_helps():
     recalls = [
         mmbench.evaluate("gram", "demo-retrieval", seeds=[0], settings={"task.modalities": names})[0]["metrics"][

@@ -37,6 +37,12 @@ def first_batch(built, epoch=1):
     return batch.load(list(range(len(batch.ids))))
 
 
+def test_three_epochs_beat_any_choice_that_ignores_the_text(shared_cache):
+    (row,) = mmbench.evaluate("mach-jepa", "demo-grounding", seeds=[0], settings={"task.epochs": 3})
+    assert row["metrics"]["val_acc50"]["ci"][0] > 12.5  # one of the eight objects at random
+
+
+@pytest.mark.slow
 def test_the_demo_is_learned_from_scratch_and_only_with_the_right_text():
     learned, swapped = mmbench.evaluate(["mach-jepa", "mach-jepa:swapped-text"], "demo-grounding", seeds=[0])
     assert min(learned["metrics"][f"{split}_acc50"]["mean"] for split in ("val", "test")) > 85

@@ -76,6 +76,7 @@ def test_zero_shot_ranks_equal_those_of_a_plain_transformers_script(shared):
     assert row["metrics"]["t2v_r1"]["mean"] > 50 and row["partial"]
 
 
+@pytest.mark.slow
 def test_siglip_and_whisper_train_on_real_sound_with_a_silent_clip(shared, tmp_path):
     data = shared / "data/msrvtt_audio"
     records = json.loads((data / "annotations/descs_ret_test.json").read_text())
