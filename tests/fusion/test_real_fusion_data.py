@@ -17,6 +17,7 @@ def test_gramformer_learns_mosi(shared):
     assert row["metrics"]["acc2_has0"]["mean"] >= 73 and "nothing to choose" in row["deviations"][-1]
 
 
+@pytest.mark.slow
 def test_word_aligned_mosi_is_divided_by_video_and_read_by_bert(shared):
     settings = {"task.epochs": 2, "task.noise": "off"}
     (row,) = mmbench.evaluate(

@@ -218,6 +218,7 @@ def test_the_manuals_method_runs(refcoco, monkeypatch):
 
 
 @pytest.mark.realdata
+@pytest.mark.slow
 def test_the_real_baselines_score_as_an_independent_script_did(shared):
     data = shared / "data/refcoco"
     assert round(means(run("whole-image", data))["val_acc50"], 1) == 8.5
