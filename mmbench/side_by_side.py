@@ -3,6 +3,7 @@
 A copy starts with its imports done and its data in memory, which would take a new process seconds.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -61,6 +62,7 @@ def _work_through[T, R](work: Callable[[T], R], group: Sequence[T], results: Con
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
     threading.Thread(target=_end_with_parent, daemon=True).start()
     without_bars()
+    gc.freeze()  # a copy must not free its parent's CUDA tensors
     with suppress(Exception):
         for each in group:
             results.send(work(each))
