@@ -32,7 +32,7 @@ def prefetch[T, R](
 
 
 def in_bursts[T, R](function: Callable[[T], R], inputs: Iterable[T], workers: int, size: int) -> Iterator[R]:
-    """Finish `size` results at once, then rest until they are taken. For a model on the CPU.
+    """Finish `size` results at once, then rest until they are taken. For a model on the CPU, or few inputs.
 
     A model's threads wait for each other, so a decoder that takes one core in the background stalls them all.
     """
