@@ -4,17 +4,16 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from itertools import batched, chain
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from mmbench.side_by_side import can_fork, side_by_side
 from mmbench.storage.atomic import build_folder_once, write_atomically
 from mmbench.storage.locations import cache_folder
 
@@ -77,28 +76,33 @@ def memoised(fact: str, compute: Callable[[Path], Any], paths: Iterable[Path], s
                 stale.append((name, path, stamp))
         if stale:
             outdated.append((memo_path, stale))
-    facts.update(_computed(compute, [path for _, stale in outdated for _, path, _ in stale], slow))
-    for memo_path, stale in outdated:
-        if keep := {name: [stamp, facts[path]] for name, path, stamp in stale if stamp[0] < settled}:
-            write_atomically(memo_path, json.dumps(_folder_memo(memo_path) | keep).encode())
+    try:
+        facts.update(_computed(compute, [path for _, stale in outdated for _, path, _ in stale], slow))
+    finally:  # keep the finished work on Ctrl-C or a broken file
+        for memo_path, stale in outdated:
+            keep = {name: [stamp, facts[path]] for name, path, stamp in stale if path in facts and stamp[0] < settled}
+            if keep:
+                write_atomically(memo_path, json.dumps(_folder_memo(memo_path) | keep).encode())
     return facts
 
 
-def _computed(compute: Callable[[Path], Any], paths: list[Path], slow: bool) -> Iterable[tuple[Path, Any]]:
+def _computed(compute: Callable[[Path], Any], paths: list[Path], slow: bool) -> Iterator[tuple[Path, Any]]:
     """Many files go to the workers in bundles, since handing one over takes as long as hashing it."""
     size, cores = min(_MOST_AT_ONCE, 1 + len(paths) // _MOST_AT_ONCE), min(_MOST_WORKERS, os.process_cpu_count() or 1)
     bundles = dict(enumerate(batched(paths, size, strict=False)))
-    found: dict[int, list[Any]] = {}
 
     def work(number: int) -> list[Any]:
         return [*map(compute, bundles[number])]
 
-    if slow and len(paths) >= _FILES_FOR_PROCESSES and cores > 1 and can_fork():
-        found.update(side_by_side(work, [range(first, len(bundles), cores) for first in range(cores)], cores))
-    left = [number for number in bundles if number not in found]
+    if slow and len(paths) >= _FILES_FOR_PROCESSES and cores > 1:
+        from mmbench.side_by_side import can_fork, side_by_side  # a repeated command does without multiprocessing
+
+        shares = [range(first, len(bundles), cores) for first in range(cores)] if can_fork() else []
+        for number, found in side_by_side(work, shares, cores):
+            yield from zip(bundles.pop(number), found, strict=True)
     with ThreadPoolExecutor(cores) as pool:
-        found.update(zip(left, pool.map(work, left), strict=True))
-    return zip(paths, chain.from_iterable(found[number] for number in bundles), strict=True)
+        for bundle, found in zip(bundles.values(), pool.map(work, bundles), strict=True):
+            yield from zip(bundle, found, strict=True)
 
 
 def _folder_memo(path: Path) -> dict[str, Any]:

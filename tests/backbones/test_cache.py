@@ -66,6 +66,23 @@ def test_a_file_is_hashed_again_only_when_it_changes(tmp_path, monkeypatch):
     assert content() == "two"
 
 
+def test_an_interruption_keeps_the_facts_found_until_then(tmp_path, monkeypatch):
+    monkeypatch.setattr(hashing, "_SETTLE_NS", 0)
+    paths, again = [tmp_path / str(number) for number in range(10)], []
+    for path in paths:
+        path.write_text(path.name)
+
+    def read_until_the_seventh(path):
+        if path == paths[6]:
+            raise KeyboardInterrupt
+        return path.read_text()
+
+    with pytest.raises(KeyboardInterrupt):
+        hashing.memoised("text", read_until_the_seventh, paths)
+    found = hashing.memoised("text", lambda path: again.append(path) or path.read_text(), paths)
+    assert found == {path: path.name for path in paths} and sorted(again) == paths[6:]
+
+
 @pytest.mark.skipif(not can_fork(), reason="needs fork")
 def test_slow_facts_of_many_files_come_from_processes_and_keep_their_files(tmp_path, monkeypatch):
     monkeypatch.setattr(hashing, "_SETTLE_NS", 0)
