@@ -24,6 +24,16 @@ def test_fusion_methods_learn_their_demo_in_mixed_precision(method):
     assert row["runs"][0]["precision"] != "fp32" and row["metrics"]["accuracy"]["mean"] > 35  # chance is 25
 
 
+@pytest.mark.triton
+def test_gramformer_learns_its_demo_through_the_triton_programs(monkeypatch):
+    from mmbench_gramformer import kernel
+
+    monkeypatch.setenv("MMBENCH_TRITON", "1")
+    monkeypatch.delattr(kernel, "_Attention")
+    (row,) = mmbench.evaluate("gramformer", "demo-fusion", seeds=[0])
+    assert row["metrics"]["accuracy"]["mean"] > 35
+
+
 def test_holistic_and_its_baseline_learn_their_demo_in_mixed_precision():
     for row in mmbench.evaluate(["holistic", "holistic:permuted", "clip:sigmoid"], "demo-captions", seeds=[0]):
         assert row["runs"][0]["precision"] != "fp32" and row["metrics"]["i2t_r1"]["mean"] > 10  # chance is 0.5
