@@ -70,6 +70,10 @@ def test_faults_in_a_split_file_are_named(tmp_path):
             {"train": [*content["train"], ["gone.jpg", 0, "ant"]]},
             r"1 of 16 train images are missing or broken:\n.*gone",
         ),
+        *(
+            ({"train": [*content["train"], [name, 0, "ant"]]}, "1 of 16 train images are missing.*\n.*no such file")
+            for name in ("f9", "f9/train0.jpg/below.jpg", "nul\0.jpg", "long" * 100)
+        ),
     ]:
         write_json(path, content | change)
         with pytest.raises(UsageError, match=message):
@@ -77,6 +81,9 @@ def test_faults_in_a_split_file_are_named(tmp_path):
     write_json(path, content)
     (path.parent / "2750/f5/test1.jpg").write_text("not a picture")
     with pytest.raises(UsageError, match="1 of 6 novel images are missing or broken"):
+        build.plan("eurosat", path.parent)
+    (path.parent / "2750/f5/test0.jpg").unlink()
+    with pytest.raises(UsageError, match=r"2 of 6 novel images .*\n.*test0.jpg: there is no such file\n.*test1.jpg"):
         build.plan("eurosat", path.parent)
 
 

@@ -57,14 +57,19 @@ class PictureSet:
 def checked_contents(what: str, pictures: Sequence[Picture], decode: bool) -> Contents:
     """Any that are missing, or with `decode` broken, stop the run."""
     paths = [picture.path for picture in pictures]
-    if faults := faults_of(paths, decode):
+    contents, faults = contents_and_faults(paths, decode)
+    if faults:
         listing = some_of(sorted(f"{path}: {fault}" for path, fault in faults.items()), separator="\n  ")
         raise UsageError(f"{len(faults):,} of {len(paths):,} {what} images are missing or broken:\n  {listing}")
-    contents = file_digests(paths)
     return [(path, contents[path]) for path in paths]
 
 
-def faults_of(paths: Sequence[Path], decode: bool) -> dict[Path, str]:
-    faults = {path: "there is no such file" for path in paths if not path.is_file()}
-    probes = probe_files("image", [path for path in paths if decode and path not in faults])
-    return faults | {path: probe["fault"] for path, probe in probes.items() if "fault" in probe}
+def contents_and_faults(paths: Sequence[Path], decode: bool) -> tuple[dict[Path, str], dict[Path, str]]:
+    """The hash of each file that is there, and what is wrong with those that cannot be used."""
+    try:
+        contents, faults = file_digests(paths), {}
+    except OSError, ValueError:  # asking first whether each is there would cost as much again
+        faults = {path: "there is no such file" for path in paths if not path.is_file()}
+        contents = file_digests(path for path in paths if path not in faults)
+    probes = probe_files("image", contents) if decode else {}
+    return contents, faults | {path: probe["fault"] for path, probe in probes.items() if "fault" in probe}

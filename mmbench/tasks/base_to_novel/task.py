@@ -21,7 +21,7 @@ from mmbench.tasks.base_to_novel.catalogue import STANDARD
 from mmbench.tasks.base_to_novel.collection import Collection, by_class, shuffled
 from mmbench.tasks.base_to_novel.metrics import SOURCE
 from mmbench.tasks.base_to_novel.options import FewShotOptions
-from mmbench.tasks.base_to_novel.sets import Contents, PictureSet, checked_contents, faults_of
+from mmbench.tasks.base_to_novel.sets import Contents, PictureSet, checked_contents, contents_and_faults
 from mmbench.tasks.splits import shares_of_limit
 
 MOST_CLASSES = 30_000
@@ -39,8 +39,7 @@ class FewShotTask(Task):
     def inventory(self) -> Inventory:
         splits = {}
         for split, pictures in self.source.splits.items():
-            paths = [picture.path for picture in pictures]
-            faults, contents = faults_of(paths, decode=True), file_digests(filter(Path.is_file, paths))
+            contents, faults = contents_and_faults([picture.path for picture in pictures], decode=True)
             splits[split] = [
                 Specimen(each.id, contents.get(each.path, ""), [faults[each.path]] if each.path in faults else [])
                 for each in pictures
