@@ -15,10 +15,20 @@ def without_collecting() -> Iterator[None]:
     finally:
         if enabled:
             # This makes every object old at once, where the next collections would search them all twice.
-            if not gc.get_freeze_count():
-                gc.freeze()
-                gc.unfreeze()
-            gc.enable()
+            with out_of_sight():
+                gc.enable()
+
+
+@contextmanager
+def out_of_sight() -> Iterator[None]:
+    """Collections in here pass over the objects that exist already. A caller's own `gc.freeze` is left as it is."""
+    if ours := not gc.get_freeze_count():
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if ours:
+            gc.unfreeze()
 
 
 def skip_last_collection() -> None:

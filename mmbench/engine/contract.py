@@ -59,7 +59,9 @@ def check(
         for each in [family] if family else _families(method):
             plan = _quick_plan(method, each, backbone, settings or {}, Path(folder) / "check.db")
             with running(plan, runtime_for(plan), plan.jobs) as runner:
-                findings += [finding for job in plan.jobs for finding in _Checks(runner, job, debug).findings()]
+                for job in plan.jobs:
+                    findings += _Checks(runner, job, debug).findings()
+                    runner.free_models()
     return findings
 
 

@@ -51,6 +51,7 @@ def encode_features(plan: Plan, wanted: Sequence[tuple[int, int]]) -> None:
                 runner.ready(job, seed)
             else:
                 runner.prepared(job, job.options, seed)
+            runner.free_models()
 
 
 def _finished(runner: Runner, pending: Sequence[Pending]) -> Generator[tuple[Pending, Run]]:

@@ -1,6 +1,8 @@
 """One run: its model is built, trained or restored, and tested."""
 
+import gc
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
@@ -34,7 +36,11 @@ def runtime_for(plan: Plan) -> Runtime:
 def running(plan: Plan, runtime: Runtime, jobs: Sequence[Job]) -> Iterator[Runner]:
     """Setting a runner up already encodes, so that must be repeatable too."""
     with runtime.in_force():
-        yield Runner(plan, runtime, jobs)
+        runner = Runner(plan, runtime, jobs)
+        try:
+            yield runner
+        finally:
+            runner.free_models()
 
 
 class Runner:
@@ -47,6 +53,16 @@ class Runner:
         )
         self.trained_now: set[str] = set()
         self._packages = package_versions()
+        self._trials: list[Trial] = []
+
+    def free_models(self) -> None:
+        """End every trial so far. Its weights would crowd the next run, and count towards that one's peak memory."""
+        watched = [weakref.ref(weight) for trial in self._trials for weight in trial.model.parameters()]
+        while self._trials:
+            vars(self._trials.pop()).clear()  # a trial and its model refer to each other
+        # A search takes longer than many a small run, so it is left for methods with cycles of their own.
+        if any(weight() is not None for weight in watched):
+            gc.collect()
 
     def is_small(self, job: Job) -> bool:
         """Whether it is trained on a CPU whose other threads would only wait for the first."""
@@ -56,10 +72,13 @@ class Runner:
         if conditions.encoders or plan.task.runs_large_model(plan.backbone, [conditions]):
             return False
         trains = conditions.tuning != "zero-shot" and isinstance(job.options, LoopOptions)
-        return trains and self.built(job, job.training_options, job.seeds[0]).is_small
+        small = trains and self.built(job, job.training_options, job.seeds[0]).is_small
+        self.free_models()
+        return small
 
     def run(self, job: Job, seed: int) -> Run:
         plan, wanted = self.plan, self.plan.predictions_path(job, seed)
+        self.free_models()
         with PeakMemory(self.runtime.device) as memory:
             trial, training = self.ready(job, seed)
             started = self.runtime.clock()
@@ -94,6 +113,7 @@ class Runner:
         if job.conditions.checkpoint:
             set_seed(seed)
             trial = self.session.restored(job.spec.load(), job.options, job.conditions, job.checkpoints[seed].origin)
+            self._trials.append(trial)
             weights.restore_kept(trial.model.to(self.runtime.device), trial.towers, job.checkpoints[seed])
             return trial, None
         if job.conditions.tuning == "zero-shot":
@@ -110,6 +130,7 @@ class Runner:
     def built(self, job: Job, options: MethodOptions, seed: int) -> Trial:
         set_seed(seed)
         trial = self.session.trial(job.spec.load(), options, job.conditions, seed)
+        self._trials.append(trial)
         trial.model.to(self.runtime.device).eval()
         return trial
 

@@ -20,6 +20,7 @@ from mmbench.engine.provenance import Activations
 from mmbench.engine.resuming import Saves
 from mmbench.engine.run_log import Diverged, RunLog
 from mmbench.errors import MMBenchError, UsageError
+from mmbench.garbage import out_of_sight
 from mmbench.repeatable import order_attention_gradients
 from mmbench.runtime import Runtime
 
@@ -68,7 +69,8 @@ class Training:
         except Diverged as error:
             raise Diverged(f"{label}: {error}") from None
         finally:
-            self.runtime.accelerator.free_memory()
+            with out_of_sight():  # or it searches all objects for garbage, while this model is still in use
+                self.runtime.accelerator.free_memory()
         weights.restore(trial.model, trial.towers, at.best)
         trial.model.eval()
         trial.method.finalize()

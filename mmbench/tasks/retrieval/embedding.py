@@ -70,11 +70,12 @@ class Embedder(nn.Module):
         """A whole split's, as the method embeds them or else as the tower pools them."""
         column = self.inputs.column(split, None, self.needs.text_tokens * embedded)
         embed = self.method.embed_texts if embedded else replace
-        return self._through({"": column}, len(self.inputs.splits[split].texts), lambda x: {"": embed(x[""])})[""]
+        count = len(self.inputs.splits[split].texts)
+        return _through(self.inputs, self.needs, {"": column}, count, lambda x: {"": embed(x[""])})[""]
 
     def items(self, split: str, embedded: bool = True) -> Items:
-        count = len(self.inputs.splits[split].items)
-        return self._through(self.columns(split, embedded), count, self.embed_items if embedded else dict)
+        count, embed = len(self.inputs.splits[split].items), self.embed_items if embedded else dict
+        return _through(self.inputs, self.needs, self.columns(split, embedded), count, embed)
 
     def columns(self, split: str, embedded: bool = True) -> Columns:
         return {name: self.inputs.column(split, name, item_tokens(self.needs) * embedded) for name in self.modalities}
@@ -84,10 +85,15 @@ class Embedder(nn.Module):
         return self.inputs.tower(self.modalities[0]).top()
 
     def _context(self, caption_kinds: Sequence[str], seed: int) -> RetrievalContext:
-        inputs = self.inputs
-        width, token_width = inputs.widths(None, self.needs.text_tokens)
-        widths = {name: inputs.widths(name, item_tokens(self.needs)) for name in self.modalities}
+        """It must not refer to this model, or dropping the model would not free it."""
+        inputs, needs = self.inputs, self.needs
+        width, token_width = inputs.widths(None, needs.text_tokens)
+        widths = {name: inputs.widths(name, item_tokens(needs)) for name in self.modalities}
         pretrained = inputs.backbone.main.pretrained
+
+        def encode_texts(texts: Sequence[str]) -> Tensor:
+            column = inputs.own_texts([Source("text", text) for text in texts])
+            return _through(inputs, needs, {"": column}, len(texts), dict)[""].pooled
 
         def logits() -> tuple[float, float | None] | None:
             return (inputs.tower(None).logit_scale, inputs.tower(None).logit_bias) if pretrained else None
@@ -99,37 +105,34 @@ class Embedder(nn.Module):
             text_token_width=token_width,
             token_widths={name: pair[1] for name, pair in widths.items()},
             seed=seed,
-            encode_texts=self._encode_texts,
-            caption_kinds=tuple(caption_kinds) if self.needs.captions == "all" else tuple(caption_kinds[:1]),
-            top=self._top if self.needs.trunk else None,
+            encode_texts=encode_texts,
+            caption_kinds=tuple(caption_kinds) if needs.captions == "all" else tuple(caption_kinds[:1]),
+            top=self._top if needs.trunk else None,
             pretrained=pretrained,
             pretrained_logits=logits,
         )
 
-    def _encode_texts(self, texts: Sequence[str]) -> Tensor:
-        column = self.inputs.own_texts([Source("text", text) for text in texts])
-        return self._through({"": column}, len(texts), dict)[""].pooled
 
-    def _through(self, columns: Columns, count: int, embed: Callable[[Items], Items]) -> Items:
-        """All rows of `columns`, through the towers and then through `embed` in float32."""
-        runtime, live = self.runtime, bool(self.inputs.towers)
-        size = self.inputs.batch_size if live or self.needs.trunk else 512
-        batches = [rows.tolist() for rows in runtime.passes(np.arange(count), size)]
-        # Cached features are not worth sending between processes; the towers' work is.
-        shared = live and runtime.processes > 1
-        own, load = runtime.share(batches) if shared else batches, partial(load_columns, columns)
-        results = []
-        for loaded in runtime.read_ahead(load, own) if live else map(load, own):
-            with runtime.autocast(), torch.no_grad():
-                features = encode_columns(columns, loaded)
-            results.append({name: each.to("cpu") if shared else each for name, each in embed(features).items()})
-        if shared:
-            results = runtime.unshare(results)
-        joined = {name: Features.join([each[name] for each in results]).to(runtime.device) for name in results[0]}
-        if runtime.rebatch:
-            back = torch.from_numpy(np.concatenate(batches).argsort()).to(runtime.device)
-            return {name: each[back] for name, each in joined.items()}
-        return joined
+def _through(inputs: Inputs, needs: Needs, columns: Columns, count: int, embed: Callable[[Items], Items]) -> Items:
+    """All rows of `columns`, through the towers and then through `embed` in float32."""
+    runtime, live = inputs.runtime, bool(inputs.towers)
+    size = inputs.batch_size if live or needs.trunk else 512
+    batches = [rows.tolist() for rows in runtime.passes(np.arange(count), size)]
+    # Cached features are not worth sending between processes; the towers' work is.
+    shared = live and runtime.processes > 1
+    own, load = runtime.share(batches) if shared else batches, partial(load_columns, columns)
+    results = []
+    for loaded in runtime.read_ahead(load, own) if live else map(load, own):
+        with runtime.autocast(), torch.no_grad():
+            features = encode_columns(columns, loaded)
+        results.append({name: each.to("cpu") if shared else each for name, each in embed(features).items()})
+    if shared:
+        results = runtime.unshare(results)
+    joined = {name: Features.join([each[name] for each in results]).to(runtime.device) for name in results[0]}
+    if runtime.rebatch:
+        back = torch.from_numpy(np.concatenate(batches).argsort()).to(runtime.device)
+        return {name: each[back] for name, each in joined.items()}
+    return joined
 
 
 def load_columns(columns: Columns, rows: Sequence[int], view: int = 0) -> dict[str, Any]:
