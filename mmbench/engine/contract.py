@@ -54,7 +54,7 @@ def check(
 
     With `debug`, an error in the method's code is raised, and not reported as a finding.
     """
-    findings = []
+    findings: list[Finding] = []
     with tempfile.TemporaryDirectory() as folder, silenced():
         for each in [family] if family else _families(method):
             plan = _quick_plan(method, each, backbone, settings or {}, Path(folder) / "check.db")
