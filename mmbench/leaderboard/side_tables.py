@@ -138,7 +138,7 @@ def _cost_table(rows: dict[str, Row]) -> Table:
     machines = {machine for row in rows.values() for machine in row["machines"]}
     notes = [
         "Means over seeds. Inference is one pass over the test split, and activations are what a training step keeps "
-        "for its gradient. Peak memory is the GPU's, or else the whole process's, with what earlier runs left in it.",
+        "for its gradient. Peak memory is the GPU's. On a CPU it is the whole process's, with what earlier runs left.",
         f"Hardware: {'; '.join(sorted(machines))}.",
     ]
     return Table("Cost", ["method", *columns], body, 1, notes)

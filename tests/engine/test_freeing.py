@@ -1,7 +1,9 @@
 """No run holds on to an earlier one's weights, which would crowd a GPU and count towards its peak memory."""
 
+import contextlib
 import gc
 import weakref
+from importlib import import_module
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import torch
 import mmbench
 import quick
 from mmbench.backbones import frozen
+from mmbench.engine.run_log import Diverged
 from mmbench.engine.runner import Runner
 from mmbench.garbage import out_of_sight
 
@@ -26,6 +29,7 @@ class Weights(list):
 
 @pytest.fixture
 def without_collector():
+    import_module("torch._dynamo")  # the first optimiser does, which in torch 2.13 leaves its callers in a cycle
     gc.disable()
     yield
     gc.enable()
@@ -75,6 +79,24 @@ class Circular(mmbench.FusionMethod):
 def test_a_method_that_refers_to_itself_is_freed_too(weights):
     mmbench.evaluate(Circular, "demo-fusion", seeds=[0, 1], settings=quick.settings("demo-fusion"))
     assert weights and weights.met == [0, 0] and weights.alive == 0
+
+
+def test_a_failed_run_is_freed_with_its_error(without_collector):
+    weights = Weights()
+
+    class Diverges(mmbench.FusionMethod):
+        def __init__(self, options, context):
+            super().__init__(options, context)
+            self.head = torch.nn.Linear(self.widths["text"], context.outputs)
+            weights.watch(self)
+
+        def fuse(self, streams):
+            return self.head(streams["text"].values[:, 0]) / (not self.training)
+
+    with contextlib.suppress(Diverged):
+        mmbench.evaluate(Diverges, "demo-fusion", seeds=[0], settings=quick.settings("demo-fusion"))
+        pytest.fail("It should have diverged.")
+    assert weights and weights.alive == 0
 
 
 def test_frozen_towers_do_not_outlive_their_call(manifest, models, monkeypatch, without_collector, tmp_path):
